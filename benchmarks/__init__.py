@@ -1,0 +1,1 @@
+"""Scripts behind the published figures. Run each as `python -m benchmarks.NAME`."""
