@@ -1,0 +1,7 @@
+"""The mathematics, one equation a line. autograd differentiates it; it is the truth."""
+
+from npseq2seq.ops.attention import attention
+from npseq2seq.ops.embedding import embedding
+from npseq2seq.ops.gru import gru, gru_cell
+
+__all__ = ["attention", "embedding", "gru", "gru_cell"]

@@ -1,0 +1,50 @@
+"""Activations that neither overflow nor lose a derivative, however large the input.
+
+Sigmoid and softmax are unchanged when a constant c is taken from every exponent. We choose c so
+that no exponent is positive, and hide it from autograd with `getval`: the identity holds for any
+c, so every derivative of any order stays exact.
+"""
+
+import autograd.numpy as np
+from autograd.extend import defjvp, defvjp, primitive
+from autograd.tracer import getval
+
+from npseq2seq.arrays import Array
+from npseq2seq.ops.masking import keep
+
+
+def sigmoid(x: Array) -> Array:
+    """σ(x) = eˣ / (eˣ + e⁰)."""
+    c = np.maximum(getval(x), 0)
+    e = np.exp(x - c)
+    return e / (e + np.exp(-c))
+
+
+@primitive
+def tanh(x: Array) -> Array:
+    """tanh, with the derivative 1 − tanh². autograd's own, 1 / cosh², overflows."""
+    return np.tanh(x)
+
+
+defvjp(tanh, lambda y, x: lambda dy: dy * (1 - y * y))
+defjvp(tanh, lambda dx, y, x: dx * (1 - y * y))
+
+
+def relu(x: Array) -> Array:
+    """max(x, 0), with slope 0 at 0, as in PyTorch."""
+    return keep(x, ~(getval(x) <= 0))  # not `> 0`, which would turn a NaN into 0
+
+
+def softmax(x: Array, mask: Array | None = None) -> Array:
+    """eˣ / Σ eˣ over the last axis, among the entries where `mask` is True. None True: zeros."""
+    seen = np.broadcast_to(True if mask is None else mask, np.shape(x))
+    blind = ~np.any(seen, axis=-1, keepdims=True)  # rows that see nothing
+    c = np.max(getval(x), axis=-1, keepdims=True, where=seen, initial=-np.inf)
+    e = keep(np.exp(keep(x - keep(c, ~blind), seen)), seen)  # hidden entries never reach exp
+    return e / (np.sum(e, axis=-1, keepdims=True) + blind)  # a blind row is 0 / 1
+
+
+def log_softmax(x: Array) -> Array:
+    """x − log Σ eˣ over the last axis."""
+    shifted = x - np.max(getval(x), axis=-1, keepdims=True)
+    return shifted - np.log(np.sum(np.exp(shifted), axis=-1, keepdims=True))
