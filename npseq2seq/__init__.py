@@ -1,1 +1,63 @@
+"""A NumPy reference for the GRU encoder-decoder with attention.
+
+The names in `__all__` are public and will keep working, as will those in the `__all__` of
+`seq2seq`, `oracle` and `gradients`. Every other module is there to be read, and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from npseq2seq import seq2seq
+from npseq2seq.errors import InputError, MissingPackageError
+from npseq2seq.ops import attention, embedding, gru, gru_cell
+
+if TYPE_CHECKING:
+    from npseq2seq import gradients, oracle
+    from npseq2seq.gradients import assert_gradients, gradcheck
+    from npseq2seq.translation.corpus import read_pairs
+    from npseq2seq.translation.grammar import synthetic_pairs
+    from npseq2seq.translation.vocabulary import UnknownWordWarning
+    from npseq2seq.translator import Translator
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "InputError",
+    "MissingPackageError",
+    "Translator",
+    "UnknownWordWarning",
+    "assert_gradients",
+    "attention",
+    "embedding",
+    "gradcheck",
+    "gradients",
+    "gru",
+    "gru_cell",
+    "oracle",
+    "read_pairs",
+    "seq2seq",
+    "synthetic_pairs",
+]
+
+# Imported on first use, so that translating one sentence starts quickly.
+_HOMES = {
+    "Translator": "translator",
+    "UnknownWordWarning": "translation.vocabulary",
+    "assert_gradients": "gradients",
+    "gradcheck": "gradients",
+    "gradients": "gradients",
+    "oracle": "oracle",
+    "read_pairs": "translation.corpus",
+    "synthetic_pairs": "translation.grammar",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f"{__name__}.{_HOMES[name]}")
+    return module if name == _HOMES[name] else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, "__version__"})

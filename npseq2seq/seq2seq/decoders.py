@@ -1,0 +1,166 @@
+"""The seven decoders. Each is one step function and the shapes of its own layers.
+
+A step takes the previous word's embedding e (B, H) and the previous state s (B, H).
+`ops` is either set of operators, `p` the decoder's layers, and `m` the encoded source.
+"""
+
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+import autograd.numpy as np
+
+from npseq2seq.arrays import Array
+from npseq2seq.ops.activations import relu, tanh
+from npseq2seq.seq2seq import whole_sequence
+from npseq2seq.seq2seq.encoder import Layers, Memory
+from npseq2seq.seq2seq.operators import Operators
+
+
+class Step(NamedTuple):
+    state: Array  # s_t, (B, H)
+    features: Array  # what the output layer reads, (B, H)
+    query: Array | None = None  # Q: what chooses where to look
+    weights: Array | None = None  # α, (B, S)
+    context: Array | None = None  # C_t, (B, H)
+
+
+def attend(ops: Operators, q: Array, m: Memory) -> tuple[Array, Array]:
+    """Dot-product attention for one query a sentence.  q (B, H) → C_t (B, H), α (B, S)"""
+    scores = ops.dot_scores(np.expand_dims(q, 1), m.keys)  # (B, 1, H) (B, S, H) → (B, 1, S)
+    return _read(ops, scores, m.values, m.mask[:, None])
+
+
+def _read(ops: Operators, scores: Array, v: Array, mask: Array | None) -> tuple[Array, Array]:
+    context, weights = ops.weigh(scores, v, mask)  # (B, 1, H), (B, 1, S)
+    return np.squeeze(context, 1), np.squeeze(weights, 1)
+
+
+def join(a: Array, b: Array) -> Array:
+    """[a; b]"""
+    return np.concatenate([a, b], axis=-1)
+
+
+def fixed(ops: Operators, p: Layers, m: Memory, e: None, s: Array) -> Step:
+    """No attention: the same C at every step, and no previous word."""
+    s = ops.gru_cell(p["gru"], m.summary, s)
+    return Step(s, s)
+
+
+def dot(ops: Operators, p: Layers, m: Memory, e: Array, s: Array) -> Step:
+    """The previous word's embedding is the query, and only C_t enters the GRU."""
+    C_t, alpha = attend(ops, e, m)
+    s = ops.gru_cell(p["gru"], C_t, s)
+    return Step(s, s, e, alpha, C_t)
+
+
+def combine(ops: Operators, p: Layers, m: Memory, e: Array, s: Array) -> Step:
+    """The query knows the state too, and the word enters the GRU beside C_t."""
+    q = ops.linear(p["attn"], join(e, s))
+    C_t, alpha = attend(ops, q, m)
+    s = ops.gru_cell(p["gru"], relu(ops.linear(p["attn_combine"], join(e, C_t))), s)
+    return Step(s, s, q, alpha, C_t)
+
+
+def plain(ops: Operators, p: Layers, m: Memory, e: Array, s: Array) -> Step:
+    """No attention: the source reaches the decoder through s_0 = C alone."""
+    s = ops.gru_cell(p["gru"], relu(e), s)
+    return Step(s, s)
+
+
+def location(ops: Operators, p: Layers, m: Memory, e: Array, s: Array) -> Step:
+    """One score for each of L positions, made without looking at the keys. Nothing is masked."""
+    q = join(e, s)
+    scores = ops.linear(p["attn"], q)  # (B, L)
+    C_t, alpha = _read(ops, np.expand_dims(scores, 1), m.values, None)
+    s = ops.gru_cell(p["gru"], relu(ops.linear(p["attn_combine"], join(e, C_t))), s)
+    return Step(s, s, q, alpha, C_t)
+
+
+def additive(ops: Operators, p: Layers, m: Memory, e: Array, q: Array) -> Step:
+    """Bahdanau attention: a small network scores the previous state against each key."""
+    match = tanh(np.expand_dims(ops.linear(p["attention.Wa"], q), 1) + m.keys)  # (B, S, H)
+    scores = np.swapaxes(ops.linear(p["attention.Va"], match), 1, 2)  # (B, 1, S)
+    C_t, alpha = _read(ops, scores, m.values, m.mask[:, None])
+    s = ops.gru_cell(p["gru"], join(e, C_t), q)
+    return Step(s, s, q, alpha, C_t)
+
+
+def luong(ops: Operators, p: Layers, m: Memory, e: Array, s: Array) -> Step:
+    """The new state is the query, and C_t goes straight to the output layer."""
+    s = ops.gru_cell(p["gru"], e, s)
+    C_t, alpha = attend(ops, s, m)
+    return Step(s, tanh(ops.linear(p["attn_combine"], join(C_t, s))), s, alpha, C_t)
+
+
+def _fill_to_L_rows(ops: Operators, p: Layers, m: Memory) -> Memory:
+    """`location` always weighs L rows: the encoder's outputs, then zeros."""
+    (B, S, H), L = m.values.shape, len(p["attn"]["bias"])
+    h = np.concatenate([m.values, np.zeros((B, L - S, H), m.values.dtype)], axis=1)
+    return Memory(h, h, join(m.mask, np.zeros((B, L - S), bool)), m.summary)
+
+
+def _project_keys(ops: Operators, p: Layers, m: Memory) -> Memory:
+    """Ua h_j is the same at every step, so it is computed once."""
+    return m._replace(keys=ops.linear(p["attention.Ua"], m.values))
+
+
+class Decoder(NamedTuple):
+    step: Callable[[Operators, Layers, Memory, Array, Array], Step]
+    equations: tuple[str, ...]  # the step as it is shown to a reader
+    linears: Callable[[int, int], dict[str, tuple[int, int]]] = lambda H, L: {}  # (out, in)
+    gru_inputs: int = 1  # the GRU's input size, in units of H
+    reads_word: bool = True  # without it there is no embedding, and e is None
+    prepare: Callable[[Operators, Layers, Memory], Memory] = lambda ops, p, m: m
+    # The features of all T steps at once, where teacher forcing gives the GRU's inputs ahead.
+    sequence: Callable[[Operators, Layers, Memory, Array, Array], Array] | None = None
+
+
+_DOT_PRODUCT = ("scores = Q Kᵀ", "α = softmax(scores)", "C_t = α V")
+_COMBINED = "s_t = GRU(relu(attn_combine([e; C_t])), s_{t−1})"
+
+DECODERS: Mapping[str, Decoder] = MappingProxyType(
+    {
+        "fixed": Decoder(
+            fixed, ("s_t = GRU(C, s_{t−1})",), reads_word=False, sequence=whole_sequence.fixed
+        ),
+        "dot": Decoder(
+            dot, ("Q = e", *_DOT_PRODUCT, "s_t = GRU(C_t, s_{t−1})"), sequence=whole_sequence.dot
+        ),
+        "combine": Decoder(
+            combine,
+            ("Q = attn([e; s_{t−1}])", *_DOT_PRODUCT, _COMBINED),
+            lambda H, L: {"attn": (H, 2 * H), "attn_combine": (H, 2 * H)},
+        ),
+        "plain": Decoder(plain, ("s_t = GRU(relu(e), s_{t−1})",), sequence=whole_sequence.plain),
+        "location": Decoder(
+            location,
+            ("Q = [e; s_{t−1}]", "scores = attn(Q)", *_DOT_PRODUCT[1:], _COMBINED),
+            lambda H, L: {"attn": (L, 2 * H), "attn_combine": (H, 2 * H)},
+            prepare=_fill_to_L_rows,
+        ),
+        "additive": Decoder(
+            additive,
+            (
+                "Q = s_{t−1}",
+                "scores = Va(tanh(Wa(Q) + Ua(h_j)))",
+                *_DOT_PRODUCT[1:],
+                "s_t = GRU([e; C_t], s_{t−1})",
+            ),
+            lambda H, L: {"attention.Wa": (H, H), "attention.Ua": (H, H), "attention.Va": (1, H)},
+            gru_inputs=2,
+            prepare=_project_keys,
+        ),
+        "luong": Decoder(
+            luong,
+            (
+                "s_t = GRU(e, s_{t−1})",
+                "Q = s_t",
+                *_DOT_PRODUCT,
+                "o_t = tanh(attn_combine([C_t; s_t]))",
+            ),
+            lambda H, L: {"attn_combine": (H, 2 * H)},
+            sequence=whole_sequence.luong,
+        ),
+    }
+)

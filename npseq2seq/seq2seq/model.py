@@ -1,0 +1,117 @@
+"""The model's public functions.
+
+`source` (B, S) and `target` (B, T) are padded ids, each row ending in EOS. Padding is told by
+the lengths (B,), never by an id. `decoder` names the decoder, and has no default because the
+parameters of several would run as `dot`.
+
+autograd has no type for None. Where a decoder gives None for the weights, differentiate
+`forward(...)[0]`, not the whole tuple.
+"""
+
+from typing import Any
+
+import autograd.numpy as np
+from autograd.builtins import tuple as traced_tuple
+
+from npseq2seq.arrays import Array, Params
+from npseq2seq.errors import InputError
+from npseq2seq.ops import checks
+from npseq2seq.ops.activations import log_softmax
+from npseq2seq.seq2seq import arguments, network
+from npseq2seq.seq2seq.encoder import Memory
+from npseq2seq.seq2seq.objective import Batch, batch_loss
+
+
+def encode(params: Params, source: Array, source_lengths: Array, *, decoder: str) -> Memory:
+    """Read the source. The result's `summary` is C, the first state to hand to `step`."""
+    net, sizes = arguments.network(params, decoder, fused=False)
+    return network.remember(net, *arguments.sources(source, source_lengths, sizes))
+
+
+def step(
+    params: Params, memory: Memory, previous: Array, state: Array, *, decoder: str
+) -> tuple[Array, Array, Array | None]:
+    """One decoding step.
+
+    Args:
+        memory: from `encode`.
+        previous: the ids of the previous words, (B,); SOS at first.
+        state: s_{t−1}, (B, H); `memory.summary` at first.
+
+    Returns:
+        log-probabilities (B, V), s_t (B, H), attention weights (B, S or L) or None
+    """
+    net, sizes = arguments.network(params, decoder, fused=False)
+    if not isinstance(memory, Memory):
+        raise InputError(f"memory: expected the result of encode, got {type(memory).__name__}")
+    bias = net.decoder_layers["out"]["bias"]
+    state = checks.floats({"params": bias, "memory": memory.values, "state": state})["state"]
+    rows = sizes.positions if decoder == "location" else "S"
+    checks.shape("memory.values", memory.values, "B", rows, sizes.hidden)
+    checks.shape("state", state, *memory.summary.shape)
+    previous = checks.ids_in("previous", previous, sizes.target_size)
+    checks.shape("previous", previous, len(state))
+    result = network.advance(net, memory, previous, state)
+    return _traced(log_softmax(network.logits(net, result.features)), result.state, result.weights)
+
+
+def forward(
+    params: Params, source: Array, source_lengths: Array, target: Array, *, decoder: str
+) -> tuple[Array, Array | None]:
+    """Teacher forcing: the decoder is fed SOS and then `target[:, :-1]`.
+
+    Returns:
+        log-probabilities (B, T, V), attention weights (B, T, S or L) or None
+    """
+    net, sizes = arguments.network(params, decoder, fused=False)
+    source, source_lengths = arguments.sources(source, source_lengths, sizes)
+    target = arguments.id_rows("target", target, len(source), sizes.target_size)
+    previous = network.shifted(checks.ids_in("target", target, sizes.target_size))
+    steps = network.run_steps(net, network.remember(net, source, source_lengths), previous)
+    log_probs = log_softmax(network.logits(net, np.stack([s.features for s in steps], axis=1)))
+    attends = steps[0].weights is not None
+    return _traced(log_probs, np.stack([s.weights for s in steps], axis=1) if attends else None)
+
+
+def loss(
+    params: Params,
+    source: Array,
+    source_lengths: Array,
+    target: Array,
+    target_lengths: Array,
+    *,
+    decoder: str,
+    fused: bool = False,
+    teacher_forcing: float = 1.0,
+    dropout: float = 0.0,
+    label_smoothing: float = 0.0,
+    seed: Any = 0,
+) -> Array:
+    """The mean negative log-likelihood of the real target tokens.
+
+    Args:
+        fused: use the hand-derived backward passes. They give first derivatives in reverse mode.
+        teacher_forcing: the chance that a sentence is fed its right words. Otherwise it is fed
+            the model's own likeliest words, chosen without dropout.
+        dropout: the rate, on both embeddings and on what the output layer reads.
+        label_smoothing: the share of each target's probability that is spread over all words.
+        seed: decides both kinds of chance; anything that `numpy.random.default_rng` takes.
+    """
+    net, sizes = arguments.network(params, decoder, fused)
+    source, source_lengths = arguments.sources(source, source_lengths, sizes)
+    target, lengths = arguments.padded(
+        "target", target, target_lengths, len(source), sizes.target_size
+    )
+    return batch_loss(
+        net,
+        Batch(source, source_lengths, target[:, : lengths.max()], lengths),
+        teacher_forcing=checks.fraction("teacher_forcing", teacher_forcing),
+        dropout=checks.fraction("dropout", dropout, below_one=True),
+        label_smoothing=checks.fraction("label_smoothing", label_smoothing),
+        seed=seed,
+    )
+
+
+def _traced(*results: Array | None) -> Any:
+    """A tuple that autograd sees through, unless it holds None, for which autograd has no type."""
+    return results if results[-1] is None else traced_tuple(results)

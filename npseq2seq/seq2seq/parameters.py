@@ -1,0 +1,169 @@
+"""The model's parameters: their names, shapes and first values.
+
+They are one flat dict, named as the `state_dict()` of a PyTorch module with the children
+`encoder` and `decoder`. Two options are read from the keys:
+
+- With `encoder.gru.*_l0_reverse`, the encoder is bidirectional, and its directions are added.
+- Without `decoder.out.weight`, the output layer is tied: it uses `decoder.embedding.weight`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npseq2seq.arrays import Array, Params
+from npseq2seq.errors import DtypeError, InputError
+from npseq2seq.ops import checks
+from npseq2seq.ops.gru_weights import gru_shapes
+from npseq2seq.seq2seq.decoders import DECODERS, Decoder
+from npseq2seq.seq2seq.encoder import Layers
+
+MAX_PARAMETERS = 250_000_000  # 1 GB in float32; the course's model has 3.7 million
+
+
+class Architecture(NamedTuple):
+    """All that decides the parameters' names and shapes."""
+
+    decoder: str
+    source_size: int
+    target_size: int
+    hidden: int
+    positions: int = 10  # L, for `location` alone
+    bidirectional: bool = False
+    tied: bool = False
+
+
+def decoder_named(name: str) -> Decoder:
+    if not isinstance(name, str) or name not in DECODERS:
+        raise InputError(f"decoder: expected one of {', '.join(DECODERS)}, got {name!r}")
+    return DECODERS[name]
+
+
+def shapes_of(architecture: Architecture) -> dict[str, tuple[int, ...]]:
+    name, source_size, target_size, H, L, bidirectional, tied = architecture
+    decoder = decoder_named(name)
+    shapes: dict[str, tuple[int, ...]] = {"encoder.embedding.weight": (source_size, H)}
+    for suffix in ("_l0", "_l0_reverse") if bidirectional else ("_l0",):
+        shapes |= {f"encoder.gru.{key}": size for key, size in gru_shapes(H, H, suffix).items()}
+    if decoder.reads_word:
+        shapes["decoder.embedding.weight"] = (target_size, H)
+    gru = gru_shapes(decoder.gru_inputs * H, H, "_l0")
+    shapes |= {f"decoder.gru.{key}": size for key, size in gru.items()}
+    for layer, (outputs, inputs) in {**decoder.linears(H, L), "out": (target_size, H)}.items():
+        shapes[f"decoder.{layer}.weight"] = (outputs, inputs)
+        shapes[f"decoder.{layer}.bias"] = (outputs,)
+    if tied and not decoder.reads_word:
+        raise InputError(f"tied: the {name} decoder has no embedding to tie the output layer to")
+    if tied:
+        del shapes["decoder.out.weight"]
+    return shapes
+
+
+def init(
+    source_size: int,
+    target_size: int,
+    *,
+    decoder: str,
+    hidden: int = 256,
+    seed: int = 0,
+    dtype: Any = "float64",
+    positions: int = 10,
+    bidirectional: bool = False,
+    tied: bool = False,
+    embedding_scale: float = 1.0,
+) -> dict[str, Array]:
+    """New parameters, drawn from PyTorch's distributions.
+
+    Embeddings are normal with deviation `embedding_scale`. GRUs are uniform in ±1/√hidden, and
+    linear layers in ±1/√inputs.
+
+    Args:
+        source_size, target_size: rows of each vocabulary, SOS and EOS included.
+        positions: L, the longest source (with its EOS) that a `location` decoder can read.
+        bidirectional: add a right-to-left GRU to the encoder.
+        tied: let the output layer share the decoder's embedding.
+    """
+    architecture = Architecture(
+        decoder,
+        checks.whole_number("source_size", source_size, 2),
+        checks.whole_number("target_size", target_size, 2),
+        checks.whole_number("hidden", hidden, 1),
+        checks.whole_number("positions", positions, 1),
+        bidirectional,
+        tied,
+    )
+    if dtype not in ("float32", "float64", np.float32, np.float64, float):
+        raise DtypeError(f"dtype: expected float32 or float64, got {dtype!r}")
+    shapes = shapes_of(architecture)
+    count = sum(map(math.prod, shapes.values()))
+    if count > MAX_PARAMETERS:
+        raise InputError(
+            f"hidden size {hidden} with {source_size} and {target_size} words makes {count:,} "
+            f"parameters; the limit is {MAX_PARAMETERS:,}"
+        )
+    rng = np.random.default_rng(checks.whole_number("seed", seed, 0))
+
+    def draw(name: str) -> Array:
+        layer = name.rpartition(".")[0]
+        if layer.endswith("embedding"):
+            return rng.normal(0, embedding_scale, shapes[name])
+        inputs = shapes.get(f"{layer}.weight", (hidden,))[-1]
+        return rng.uniform(-(inputs**-0.5), inputs**-0.5, shapes[name])
+
+    return {name: draw(name).astype(dtype, copy=False) for name in shapes}
+
+
+def architecture_of(params: Params, decoder: str) -> Architecture:
+    """Read the sizes and options from the parameters. `checked` holds the rest to them."""
+    reads_word = decoder_named(decoder).reads_word
+    names = checks.names_of(params)
+
+    def size(name: str, *axes: str) -> tuple[int, ...]:
+        array = checks.as_array(name, _entry(params, name, decoder))
+        checks.shape(f"params[{name!r}]", array, *axes)
+        return tuple(array.shape)
+
+    source_size, hidden = size("encoder.embedding.weight", "V", "H")
+    return Architecture(
+        decoder,
+        source_size,
+        size("decoder.out.bias", "V")[0],
+        hidden,
+        size("decoder.attn.bias", "L")[0] if decoder == "location" else 10,
+        bidirectional="encoder.gru.weight_ih_l0_reverse" in names,
+        tied=reads_word and "decoder.out.weight" not in names,
+    )
+
+
+def checked(params: Params, architecture: Architecture) -> dict[str, Array]:
+    """The arrays that the decoder uses. Other layers are let be: the course saves unused ones."""
+    shapes = shapes_of(architecture)
+    for name in params:
+        if ".gru." in str(name) and name not in shapes:  # leaving it out would be another model
+            raise InputError(f"params: expected GRUs of one layer, got {name!r}")
+    arrays = checks.floats(
+        {f"params[{name!r}]": _entry(params, name, architecture.decoder) for name in shapes}
+    )
+    for (label, array), shape in zip(arrays.items(), shapes.values(), strict=True):
+        checks.shape(f"{label} of the {architecture.decoder} decoder", array, *shape)
+    return dict(zip(shapes, arrays.values(), strict=True))
+
+
+def _entry(params: Params, name: str, decoder: str) -> Array:
+    if name not in params:
+        raise InputError(f"params: expected the key {name!r} for the {decoder} decoder, got none")
+    return params[name]
+
+
+def layers_of(params: Params, half: str) -> Layers:
+    """Group "encoder" or "decoder" by layer. A GRU's keys lose `_l0`, and become a cell's."""
+    layers: dict[str, dict[str, Array]] = {}
+    for name, array in params.items():
+        if name.startswith(f"{half}."):
+            layer, _, key = name.removeprefix(f"{half}.").rpartition(".")
+            key, _, direction = key.partition("_l0")
+            layers.setdefault(layer + direction, {})[key] = array
+    if "out" in layers and "weight" not in layers["out"]:
+        layers["out"]["weight"] = layers["embedding"]["weight"]
+    return layers

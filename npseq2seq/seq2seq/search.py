@@ -1,0 +1,146 @@
+"""Choosing a translation: greedily, or by beam search. Finished sentences cost no more work."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from npseq2seq.arrays import Array, Params
+from npseq2seq.errors import InputError
+from npseq2seq.ops import checks
+from npseq2seq.ops.activations import log_softmax
+from npseq2seq.seq2seq import arguments, network
+from npseq2seq.seq2seq.encoder import Memory
+from npseq2seq.seq2seq.network import EOS, SOS, Network
+
+MAX_BEAM = 1000
+MAX_OUTPUT_TOKENS = 10_000
+
+
+class Hypothesis(NamedTuple):
+    ids: list[int]  # ends in EOS, unless `max_length` cut it short
+    score: float  # Σ log p of those ids
+
+
+def greedy(
+    params: Params,
+    source: Array,
+    source_lengths: Array,
+    *,
+    decoder: str,
+    max_length: int | Array = 50,
+    fused: bool = False,
+) -> list[list[int]]:
+    """Take the likeliest word at each step.
+
+    Args:
+        max_length: the most tokens to write, EOS included; one number, or one for each sentence.
+        fused: use the faster operators.
+
+    Returns:
+        Each sentence's ids, ending in EOS unless `max_length` cut them short.
+    """
+    net, memory, limits = _start(params, source, source_lengths, decoder, max_length, fused)
+    outputs: list[list[int]] = [[] for _ in limits]
+    live = np.arange(len(limits))
+    words, state = np.full(len(live), SOS), memory.summary
+    for length in range(1, limits.max() + 1):
+        state, features, *_ = network.advance(net, memory, words, state)
+        words = np.argmax(network.logits(net, features), axis=-1)  # softmax keeps the order
+        for sentence, word in zip(live.tolist(), words.tolist(), strict=True):
+            outputs[sentence].append(word)
+        going = (words != EOS) & (length < limits[live])
+        if not going.any():
+            break
+        if not going.all():
+            live, words, state = live[going], words[going], state[going]
+            memory = _rows(memory, going)
+    return outputs
+
+
+def beam_search(
+    params: Params,
+    source: Array,
+    source_lengths: Array,
+    *,
+    decoder: str,
+    beam: int = 5,
+    max_length: int | Array = 50,
+    length_penalty: float = 0.0,
+    fused: bool = False,
+) -> list[list[Hypothesis]]:
+    """Keep the `beam` likeliest beginnings at each step. A finished one keeps its place.
+
+    Args:
+        max_length, fused: as for `greedy`.
+        length_penalty: a; the final order is by score / lengthᵃ. At 0, short outputs are favoured.
+
+    Returns:
+        For each sentence, up to `beam` hypotheses, the best first.
+    """
+    K = checks.whole_number("beam", beam, 1, MAX_BEAM)
+    if not isinstance(length_penalty, int | float | np.number) or not 0 <= length_penalty <= 10:
+        raise InputError(f"length_penalty: expected a number from 0 to 10, got {length_penalty!r}")
+    net, memory, limits = _start(params, source, source_lengths, decoder, max_length, fused)
+    B = len(limits)
+    sentence = np.arange(B)[:, None]
+    scores = np.full((B, K), -np.inf)  # −∞ marks an empty place
+    scores[:, 0] = 0
+    growing = np.isfinite(scores)
+    ids = np.full((B, K, 1), SOS)
+    states = np.repeat(memory.summary[:, None], K, axis=1)  # (B, K, H)
+    while growing.any():
+        rows = _rows(memory, np.nonzero(growing)[0])
+        step = network.advance(net, rows, ids[growing][:, -1], states[growing])
+        states[growing] = step.state
+        log_p, words = _likeliest(log_softmax(network.logits(net, step.features)), K)
+
+        # Each growing hypothesis offers its W best continuations; a finished one offers itself.
+        W = words.shape[1]
+        offers, offered = np.full((B, K, W), -np.inf), np.full((B, K, W), -1)
+        offers[:, :, 0] = scores
+        offers[growing], offered[growing] = scores[growing][:, None] + log_p, words
+        best = np.argsort(-offers.reshape(B, -1), axis=1, kind="stable")[:, :K]
+        parent, choice = np.divmod(best, W)  # (B, K) each
+
+        scores, word = offers[sentence, parent, choice], offered[sentence, parent, choice]
+        ids = np.concatenate([ids[sentence, parent], word[..., None]], axis=-1)  # −1: no word
+        states = states[sentence, parent]
+        growing = (word >= 0) & (word != EOS) & (ids.shape[-1] <= limits[:, None])
+    return [_ranked(ids[b, :, 1:], scores[b], length_penalty) for b in range(B)]
+
+
+def _likeliest(log_probs: Array, count: int) -> tuple[Array, Array]:
+    """The `count` best entries of each row and their ids; of equals, the lowest id, as argmax."""
+    rows = np.arange(len(log_probs))
+    values, words = [], []
+    for _ in range(min(count, log_probs.shape[1])):
+        words.append(np.argmax(log_probs, axis=1))
+        values.append(log_probs[rows, words[-1]])
+        log_probs[rows, words[-1]] = -np.inf
+    return np.stack(values, axis=1), np.stack(words, axis=1)
+
+
+def _ranked(ids: Array, scores: Array, length_penalty: float) -> list[Hypothesis]:
+    found = [
+        Hypothesis(row[row >= 0].tolist(), float(score))
+        for row, score in zip(ids, scores, strict=True)
+        if score != -np.inf and row[0] >= 0
+    ]
+    return sorted(found, key=lambda h: -h.score / len(h.ids) ** length_penalty)
+
+
+def _start(
+    params: Params, source: Any, lengths: Any, decoder: str, max_length: Any, fused: bool
+) -> tuple[Network, Memory, Array]:
+    net, sizes = arguments.network(params, decoder, fused)
+    source, lengths = arguments.sources(source, lengths, sizes)
+    if np.ndim(max_length) == 0:
+        max_length = [max_length] * len(source)
+    limits = checks.lengths_in("max_length", max_length, len(source), MAX_OUTPUT_TOKENS)
+    return net, network.remember(net, source, lengths), limits
+
+
+def _rows(memory: Memory, rows: Array) -> Memory:
+    values = memory.values[rows]
+    keys = values if memory.keys is memory.values else memory.keys[rows]
+    return Memory(keys, values, memory.mask[rows], memory.summary[rows])
