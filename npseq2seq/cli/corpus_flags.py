@@ -1,0 +1,46 @@
+"""The flags that say how to read a corpus, shared by every command that reads one."""
+
+import argparse
+
+from npseq2seq.translation.corpus import PairFile, read_pairs
+
+
+def add_corpus_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the pairs")
+    group.add_argument("--reverse", action="store_true", help="exchange source and target")
+    group.add_argument(
+        "--target", metavar="FILE", help="a second file that translates PAIRS line by line"
+    )
+    group.add_argument(
+        "--encoding", metavar="NAME", help="for text that is not UTF-8: cp1252, gbk, ..."
+    )
+    group.add_argument(
+        "--separator",
+        metavar="TEXT",
+        help="tab, comma, semicolon, pipe or any text (default: found from the file)",
+    )
+    group.add_argument(
+        "--columns",
+        metavar="A,B",
+        type=lambda text: [column.strip() for column in text.split(",")],
+        help="the source's and target's columns, by number from 1 or by name",
+    )
+    group.add_argument(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether the first row names the columns (default: found from the file)",
+    )
+    group.add_argument("--member", metavar="NAME", help="the file to read inside a .zip")
+
+
+def read_corpus(path: str, args: argparse.Namespace) -> PairFile:
+    return read_pairs(
+        path,
+        target=args.target,
+        encoding=args.encoding,
+        reverse=args.reverse,
+        separator=args.separator,
+        columns=args.columns,
+        header=args.header,
+        member=args.member,
+    )

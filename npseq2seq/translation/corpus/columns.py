@@ -1,0 +1,131 @@
+"""Which row is the header, and which two columns hold the sentences."""
+
+import re
+from collections.abc import Sequence
+
+from npseq2seq.errors import InputError
+from npseq2seq.translation.corpus.rows import Row
+from npseq2seq.translation.text import tokenize
+
+# Each line: what a header may call one language, or one side.
+_NAMES = """
+    source src input question original from
+    target tgt trg output answer translation traduction cible to
+    english en eng anglais englisch inglés 英语 英文
+    french fr fra fre français francais französisch francés 法语 法文
+    german de deu ger allemand deutsch
+    spanish es spa espagnol español espanol
+    italian it ita italien italiano
+    portuguese pt por portugais português
+    dutch nl nld nederlands
+    russian ru rus russe русский
+    ukrainian uk ukr
+    polish pl pol polski
+    czech cs ces
+    swedish sv swe
+    greek el ell grec
+    turkish tr tur
+    arabic ar ara arabe
+    hebrew heb
+    persian fa pes
+    hindi hi hin
+    bengali bn ben
+    chinese zh zho cn cmn mandarin chinois 中文 汉语
+    japanese ja jp jpn japonais 日本語
+    korean ko kor
+    vietnamese vi vie
+    indonesian ind
+    thai th tha
+"""
+_SIDES = {name: line.split()[0] for line in _NAMES.splitlines() for name in line.split()}
+_FILLERS = frozenset(
+    {"sentence", "sentences", "phrase", "phrases", "text", "texte", "word", "words", "language"}
+    | {"lang", "langue", "column", "col", "us", "gb"}
+)
+_MAX_TITLE_ROWS = 3  # rows of two cells or more that may stand above a header
+
+
+def find_header(sample: list[Row], header: bool | None) -> Row | None:
+    """The row that names the columns. `header` says whether there is one; None means look."""
+    rows = [row for row in sample if row.cells and sum(map(bool, row.cells)) > 1]
+    if header is False or not rows:
+        return None
+    for row in rows[: _MAX_TITLE_ROWS + 1]:
+        cells = row.cells or []
+        if len(set(map(_side, cells)) - {None}) > 1:
+            return row
+        if sum(cell.endswith((".", "!", "?", "。")) for cell in cells) > 1:
+            break  # the sentences have begun
+    first, *others = (row.cells or [] for row in rows)
+    names_ids = len(others) > 1 and any(
+        first[index] and not _is_id(first[index]) and all(map(str.isdigit, _column(others, index)))
+        for index in range(len(first) if len(first) > 2 else 0)
+        if len(_column(others, index)) == len(others)
+    )
+    return rows[0] if header or names_ids else None
+
+
+def text_columns(body: list[list[str]], names: list[str], file: str) -> list[int]:
+    """The columns that may hold sentences, the likeliest source and target first."""
+    rows = [cells for cells in body if sum(map(bool, cells)) > 1]
+    sides = {index: side for index, name in enumerate(names) if (side := _side(name))}
+    width = min(max(map(len, rows), default=0), 100)
+    used = [i for i in range(width) if i in sides or 2 * len(_column(rows, i)) >= len(rows)]
+    worded = [index for index in used if not _is_labels(_column(rows, index))]
+    found = worded if len(worded) > 1 else used if len(used) > 1 else [0, 1]
+
+    named = [index for index in found if index in sides]
+    by_side = {sides[index]: index for index in reversed(named)}
+    if "source" in by_side and "target" in by_side:
+        named = [by_side["source"], by_side["target"]]
+    if len(named) > 2:
+        named = [index for index in named if sides[index] not in ("source", "target")] or named
+    if len(named) > 2:
+        listing = ", ".join(names[index] for index in named)
+        raise InputError(f"{file} has the columns {listing}: choose two with --columns")
+    return named + [index for index in found if index not in named] if len(named) == 2 else found
+
+
+def chosen_columns(columns: Sequence[int | str], names: list[str], file: str) -> list[int]:
+    """The indices of the columns that the user gave, by number from 1 or by name."""
+    lowered = [name.lower() for name in names]
+    indices = []
+    for column in map(str, columns):
+        if column.isdecimal() and 0 < len(column) < 9 and int(column) > 0:
+            indices.append(int(column) - 1)
+        elif column.lower() in lowered:
+            indices.append(lowered.index(column.lower()))
+        else:
+            known = f" or one of {', '.join(names)}" if names else ""
+            raise InputError(f"{file} has no column {column!r}: give a number from 1{known}")
+    if indices[0] == indices[1]:
+        raise InputError("--columns names the same column twice")
+    return indices
+
+
+def _side(cell: str) -> str | None:
+    """What a header's cell names, as "english" for "en_text", or None if it is no such name."""
+    if len(cell) > 40 or cell.endswith((".", "!", "?")):
+        return None
+    if cell in _SIDES:
+        return _SIDES[cell]
+    words = re.findall(r"[^\W\d_]+", " ".join(tokenize(re.sub("(?<=[a-z])(?=[A-Z])", " ", cell))))
+    if not words or not all(word in _SIDES or word in _FILLERS for word in words):
+        return None
+    return next((_SIDES[word] for word in words if word in _SIDES), cell.lower())
+
+
+def _column(rows: list[list[str]], index: int) -> list[str]:
+    return [cells[index] for cells in rows if index < len(cells) and cells[index]]
+
+
+def _is_id(cell: str) -> bool:
+    """A number, a date or a key such as s0012."""
+    return re.search(r"\d", cell) is not None and re.search(r"\s[^\W\d]", cell) is None
+
+
+def _is_labels(cells: list[str]) -> bool:
+    """Whether a column holds ids, or one language's code over and over."""
+    if 2 * sum(map(_is_id, cells)) > len(cells):
+        return True
+    return len(set(cells)) == 1 and re.fullmatch("[a-z]{2,3}", cells[0]) is not None

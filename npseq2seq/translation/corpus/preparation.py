@@ -1,0 +1,173 @@
+"""Raw pairs to the distinct, tokenized pairs that a model learns from."""
+
+import os
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from npseq2seq.errors import InputError
+from npseq2seq.files import FilePath
+from npseq2seq.translation.corpus.limits import DEFAULT_MAX_LENGTH, MAX_SENTENCE_TOKENS
+from npseq2seq.translation.corpus.reading import (
+    PairFile,
+    count_of,
+    describe_skipped,
+    first_of,
+    read_pairs,
+)
+from npseq2seq.translation.text import check_normalisation, teaching_form, tokenize
+from npseq2seq.translation.vocabulary import Vocabulary
+
+Tokens: TypeAlias = tuple[str, ...]
+Pairs: TypeAlias = PairFile | Iterable[tuple[str, str]] | FilePath
+
+# The course keeps short sentences that start so. Where no space follows, "he isn t" passes too.
+COURSE_MAX_TOKENS = 9
+COURSE_OPENINGS = (
+    *("i am ", "he is", "she is", "you are", "we are", "they are"),
+    *("i m ", "he s ", "she s ", "you re ", "we re ", "they re "),
+)
+
+
+@dataclass(frozen=True, repr=False)
+class Corpus:
+    """Distinct tokenized pairs in file order, and what became of the other lines."""
+
+    pairs: list[tuple[Tokens, Tokens]]
+    normalisation: str
+    skipped: dict[str, list[int]]  # reason → lines
+    repeated: list[int]  # lines that repeat an earlier pair
+    remarks: list[str]
+    unit: str  # what those numbers count, from 1: "line", or "pair" in a list
+
+    def __repr__(self) -> str:
+        return f"<Corpus of {count_of(len(self.pairs), 'pair')}>"
+
+    def notes(self) -> list[str]:
+        """Lines for the user: what was left out, how many, why, and where."""
+        notes = self.remarks + describe_skipped(self.skipped, self.unit)
+        if self.repeated:
+            count = count_of(len(self.repeated), "repeated pair")
+            notes.append(f"removed {count}: {first_of(self.repeated, self.unit)}")
+        return notes
+
+    def counts(self) -> dict[str, Any]:
+        """What `inspect --json` prints. A vocabulary's rows are its words, SOS and EOS."""
+        sources, targets = zip(*self.pairs, strict=True)
+        source_rows, target_rows = len(Vocabulary.build(sources)), len(Vocabulary.build(targets))
+        return {
+            "pairs": len(self.pairs),
+            "sources": len(set(sources)),
+            "source_words": source_rows - 2,
+            "target_words": target_rows - 2,
+            "source_rows": source_rows,
+            "target_rows": target_rows,
+            "longest_source": max(map(len, sources)),
+            "longest_target": max(map(len, targets)),
+            "repeated": len(self.repeated),
+            "skipped": sum(map(len, self.skipped.values())),
+            "skipped_by_reason": [
+                {"reason": reason, "count": len(lines), "first_lines": lines[:20]}
+                for reason, lines in self.skipped.items()
+            ],
+        }
+
+
+def prepare(
+    pairs: Pairs,
+    *,
+    normalisation: str = "standard",
+    max_length: int = DEFAULT_MAX_LENGTH,
+    course_pairs: bool = False,
+) -> Corpus:
+    """Tokenize pairs, or a file's pairs, and remove repeats.
+
+    `max_length` is the most tokens on either side, without EOS. `course_pairs` keeps only what
+    the course does: under 10 tokens, with English that starts "I am", "he is" and so on.
+    """
+    check_normalisation(normalisation)
+    if not isinstance(max_length, Integral) or not 1 <= max_length <= MAX_SENTENCE_TOKENS:
+        raise InputError(
+            f"--max-length must be from 1 to {MAX_SENTENCE_TOKENS:,}, not {max_length!r}"
+        )
+    file = as_pair_file(pairs)
+    unit = "line" if isinstance(pairs, PairFile | str | os.PathLike) else "pair"
+    form = "tutorial" if normalisation == "tutorial" else "course"
+
+    def judge(pair: tuple[str, str]) -> tuple[Tokens, Tokens] | str:
+        """A pair's tokens, or the reason to skip it."""
+        if course_pairs and not is_course_pair([teaching_form(side, form) for side in pair]):
+            return "not among the course's pairs; see --course-pairs"
+        source, target = (tokenize(side, normalisation) for side in pair)
+        if normalisation != "standard" and any(map(_lost_its_letters, pair, (source, target))):
+            return f"no letters a to z, which are all that {normalisation} normalisation keeps"
+        if not source or not target:
+            return "one side is empty"
+        if max(len(source), len(target)) > max_length:
+            return f"over {count_of(max_length, 'token')}; raise --max-length to keep"
+        return source, target
+
+    verdicts = {pair: judge(pair) for pair in dict.fromkeys(file.pairs)}
+    kept: dict[tuple[Tokens, Tokens], None] = {}
+    skipped = {reason: list(lines) for reason, lines in file.skipped.items()}
+    repeated = []
+    for line, pair in zip(file.lines, file.pairs, strict=True):
+        verdict = verdicts[pair]
+        if isinstance(verdict, str):
+            skipped.setdefault(verdict, []).append(line)
+        elif verdict in kept:
+            repeated.append(line)
+        else:
+            kept[verdict] = None
+    if not kept:
+        reasons = "; ".join(describe_skipped(skipped, unit)) or "there are none"
+        raise InputError(f"no usable pairs in {file.name}: {reasons}")
+    return Corpus(list(kept), normalisation, skipped, repeated, list(file.remarks), unit)
+
+
+def inspect_pairs(
+    pairs: Pairs,
+    *,
+    normalisation: str = "standard",
+    max_length: int = DEFAULT_MAX_LENGTH,
+    course_pairs: bool = False,
+) -> dict[str, Any]:
+    """The counts that `npseq2seq inspect --json` prints."""
+    return prepare(
+        pairs, normalisation=normalisation, max_length=max_length, course_pairs=course_pairs
+    ).counts()
+
+
+def is_course_pair(sides: list[str], openings: tuple[str, ...] = COURSE_OPENINGS) -> bool:
+    """The teaching code's filter, on a pair in its `teaching_form`. English may be either side."""
+    short = all(side.count(" ") < COURSE_MAX_TOKENS for side in sides)
+    return short and any(side.startswith(openings) for side in sides)
+
+
+def as_pair_file(pairs: Pairs) -> PairFile:
+    """Read a path, or check and number the pairs of a Python iterable."""
+    if isinstance(pairs, PairFile):
+        return pairs
+    if isinstance(pairs, str | os.PathLike):
+        return read_pairs(pairs)
+    if isinstance(pairs, Mapping | bytes) or not isinstance(pairs, Iterable):
+        hint = "; pass its .items()" if isinstance(pairs, Mapping) else ""
+        raise InputError(
+            f"pairs must be a path or (source, target) pairs, not {type(pairs).__name__}{hint}"
+        )
+    file = PairFile("the list")
+    for number, pair in enumerate(pairs, 1):
+        ordered = isinstance(pair, Iterable) and not isinstance(pair, str | Mapping | Set)
+        sides = tuple(pair) if ordered else ()
+        if len(sides) != 2 or not all(isinstance(side, str) for side in sides):
+            raise InputError(
+                f"pair {number} must be two strings, (source, target); got {pair!r:.80}"
+            )
+        file.pairs.append((str(sides[0]), str(sides[1])))
+        file.lines.append(number)
+    return file
+
+
+def _lost_its_letters(sentence: str, tokens: Tokens) -> bool:
+    return any(map(str.isalnum, sentence)) and not any(map(str.isalpha, "".join(tokens)))

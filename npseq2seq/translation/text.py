@@ -1,0 +1,167 @@
+"""Sentences to tokens, and back.
+
+A stored model names its normalisation and holds the tokens that it gave. So `tokenize` must never
+change under an existing name: another behaviour needs another name.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import lru_cache
+
+from npseq2seq.errors import InputError
+
+NORMALISATIONS = ("standard", "course", "tutorial")
+
+# Ways of typing that mean the same as a plainer one.
+_PLAIN = str.maketrans(
+    {
+        **dict.fromkeys("’‘ʼ´`′", "'"),
+        **dict.fromkeys("“”„", '"'),
+        **dict.fromkeys("\u2010\u2011", "-"),
+        **dict.fromkeys("\ufeff\u200b\u2060\u00ad\u200e\u200f", ""),  # invisible
+        **{"…": "...", "ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl"},
+        **{chr(0xFEE0 + code): chr(code) for code in range(128) if chr(code).isalnum()},  # wide
+    }
+)
+
+# Scripts written without spaces: Thai and Lao, Myanmar, Khmer, then Chinese and Japanese.
+_UNSPACED = (
+    (0x0E00, 0x0EFF),
+    (0x1000, 0x109F),
+    (0x1780, 0x17FF),
+    (0x2E80, 0x312F),
+    (0x31F0, 0x9FFF),
+    (0xF900, 0xFAFF),
+    (0xFF00, 0xFF9F),
+    (0x20000, 0x3FFFF),
+)
+
+# One token, matched on the characters' kinds (see `_kind`) and not on the text itself,
+# because `\w` leaves out the marks that Hindi, among others, is written with.
+_TOKEN = re.compile(
+    r"""
+      (?<![a9m]) a (?:\.a)+ (?![a9m])             # initials: a.m, u.s.a
+    | (?:(?<=[a9m])-)?                            # a hyphen goes with the next word: peut -être
+      [a9] (?: [a9m] | (?<=9)[.,](?=9) )*         # a word, or a number: 3.5, 1,000, 10:30
+      (?:'(?=a))?                                 # an elision keeps its apostrophe: j' ai
+    | [^ ] m*                                     # any other character, with its marks
+    """,
+    re.VERBOSE,
+)
+_ENGLISH_CLITICS = frozenset({"m", "s", "t", "d", "re", "ve", "ll"})  # i 'm, don 't
+
+_NO_SPACE_BEFORE = frozenset(".,!?:;%)]}/@°।॥،؛؟")
+_NO_SPACE_AFTER = frozenset("([{¿¡/@#")
+_FRENCH_SPACE_BEFORE = frozenset("!?:;%")
+_FRENCH_WORDS = frozenset({"je", "est", "pas", "vous", "nous", "une", "elle", "suis", "c'"})
+
+
+def tokenize(sentence: str, normalisation: str = "standard") -> tuple[str, ...]:
+    """The tokens of a sentence; none if it is empty.
+
+    standard   "J'ai hâte, Tom."  →  j' ai hâte , tom .
+    course     "J'ai hâte, Tom."  →  j ai hate tom .
+    tutorial   "J'ai hâte, Tom."  →  j ai hate tom
+    """
+    check_normalisation(normalisation)
+    if not isinstance(sentence, str):
+        raise InputError(f"a sentence must be a str, not {type(sentence).__name__}")
+    if normalisation != "standard":
+        text = teaching_form(sentence, normalisation)
+        return tuple(text.split(" ")) if text.strip() else ()
+    return tuple(token for chunk in sentence.split() for token in _split(chunk))
+
+
+def detokenize(
+    tokens: Iterable[str], normalisation: str = "standard", *, french: bool = False
+) -> str:
+    """Tokens as a person writes them, or for the teaching code as it prints them: spaced.
+
+    `french` keeps French's space before ! ? : ; and %. See `is_french`.
+    """
+    check_normalisation(normalisation)
+    words = [token for token in tokens if token]
+    if normalisation != "standard":
+        return " ".join(words)
+    text, joins_next = "", True
+    open_quotes: set[str] = set()
+    for index, word in enumerate(words):
+        after = words[index + 1 :]
+        if word in ('"', "'"):  # alone and last of its kind, ' is a possessive: the dogs' bowl
+            opens = word not in open_quotes and (word == '"' or word in after)
+            open_quotes = open_quotes | {word} if opens else open_quotes - {word}
+            left, right = not opens, opens
+        elif word in ("$", "£", "€"):  # $5, but 5 €
+            left, right = False, bool(after) and after[0][0].isdigit()
+        elif _is_unspaced(word[0]):
+            left = right = True
+        else:
+            left = word in _NO_SPACE_BEFORE or (len(word) > 1 and word[0] in "-'")
+            right = word in _NO_SPACE_AFTER or word.endswith("'")
+        if french and word in _FRENCH_SPACE_BEFORE and not text.endswith(("!", "?")):
+            left = False
+        text += word if left or joins_next else " " + word
+        joins_next = right
+    return text
+
+
+def is_french(words: Iterable[str]) -> bool:
+    """Whether a vocabulary's words are French, for `detokenize`."""
+    return len(_FRENCH_WORDS.intersection(words)) >= 3
+
+
+def teaching_form(sentence: str, normalisation: str) -> str:
+    """The string that the course or the tutorial splits at each space.
+
+    The course does not trim it, so a sentence that ends in a quotation mark ends in an empty word,
+    and neither puts a space after a mark, so "a.m." holds the word ".m". Both get a vocabulary row.
+    """
+    text = sentence.lower().strip()
+    if not text.isascii():
+        parts = unicodedata.normalize("NFD", text)
+        text = "".join(part for part in parts if unicodedata.category(part) != "Mn")
+    for mark in ".!?":
+        text = text.replace(mark, " " + mark)
+    if normalisation == "course":
+        return re.sub("[^A-Za-z.!?]+", " ", text)
+    return " ".join(re.findall("[A-Za-z!?]+", text))
+
+
+def check_normalisation(name: str) -> None:
+    if name not in NORMALISATIONS:
+        raise InputError(f"normalisation must be one of {', '.join(NORMALISATIONS)}, not {name!r}")
+
+
+@lru_cache(maxsize=1 << 16)  # a corpus repeats its words
+def _split(chunk: str) -> tuple[str, ...]:
+    """The standard tokens of some text that holds no space."""
+    chunk = unicodedata.normalize("NFC", chunk.translate(_PLAIN).lower())
+    kinds = "".join(map(_kind, chunk))
+    tokens = [chunk[found.start() : found.end()] for found in _TOKEN.finditer(kinds)]
+    for index in range(1, len(tokens)):
+        before, word = tokens[index - 1 : index + 1]
+        if len(before) > 1 and before.endswith("'") and word.rstrip("'") in _ENGLISH_CLITICS:
+            tokens[index - 1 : index + 1] = before[:-1], "'" + word
+    return tuple(tokens)
+
+
+def _kind(character: str) -> str:
+    """a: a letter. 9: a digit. m: a mark. A space: a control. ?: a token by itself."""
+    category = unicodedata.category(character)
+    if character in "'-.,:":
+        return "," if character == ":" else character
+    if category[0] == "M" or character in "\u200c\u200d":  # joiners, in Persian and Hindi words
+        return "m"
+    if category in ("Cc", "Cf", "Cs"):
+        return " "
+    if _is_unspaced(character):
+        return "?"
+    if category == "Nd":
+        return "9"
+    return "a" if category[0] in "LN" or character == "_" else "?"
+
+
+def _is_unspaced(character: str) -> bool:
+    code = ord(character)
+    return code >= 0x0E00 and any(first <= code <= last for first, last in _UNSPACED)

@@ -1,0 +1,98 @@
+"""Words to ids, and back."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain, takewhile
+
+from npseq2seq.errors import InputError
+from npseq2seq.translation.text import teaching_form
+
+SOS, EOS = 0, 1
+# No normalisation leaves < or > inside a token, so these are nobody's words.
+SOS_WORD, EOS_WORD, UNKNOWN_WORD = RESERVED = ("<sos>", "<eos>", "<unk>")
+
+
+class UnknownWordWarning(UserWarning):
+    """A sentence holds a word that the model has no row for."""
+
+
+class Vocabulary:
+    """The rows of an embedding table: SOS, EOS, perhaps the unknown word, then the words."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        if not all(isinstance(word, str) for word in words):
+            raise InputError("a vocabulary's words must all be strings")
+        self.words = tuple(map(str, words))
+        if self.words[:2] != (SOS_WORD, EOS_WORD):
+            raise InputError(f"a vocabulary must start with {SOS_WORD} and {EOS_WORD}")
+        self._ids = {word: row for row, word in enumerate(self.words)}
+        if len(self._ids) != len(self.words):
+            word = Counter(self.words).most_common(1)[0][0]
+            raise InputError(f"a vocabulary holds each word once, but {word!r} is repeated")
+        self._unknown_row = [self._ids[UNKNOWN_WORD]] if UNKNOWN_WORD in self._ids else []
+        for word in RESERVED:
+            self._ids.pop(word, None)
+
+    @classmethod
+    def build(cls, token_sequences: Iterable[Iterable[str]], min_count: int = 1) -> "Vocabulary":
+        """Words in order of first appearance. Any rarer than `min_count` share one unknown row."""
+        counts = Counter(chain.from_iterable(token_sequences))
+        kept = [word for word, n in counts.items() if n >= min_count and word not in RESERVED]
+        unknown = [UNKNOWN_WORD] if len(kept) < len(counts) else []
+        return cls([SOS_WORD, EOS_WORD, *unknown, *kept])
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vocabulary) and self.words == other.words
+
+    def __hash__(self) -> int:
+        return hash(self.words)
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {len(self)} rows>"
+
+    def encode(self, tokens: Iterable[str]) -> list[int]:
+        """Ids, ending in EOS. An unknown word takes the unknown row, or without one is skipped."""
+        ids: list[int] = []
+        for token in tokens:
+            rows = self._rows(token)
+            ids += self._unknown_row if rows is None else rows
+        return [*ids, EOS]
+
+    def unknown(self, tokens: Iterable[str]) -> list[str]:
+        """The tokens that `encode` cannot read, each once, in order."""
+        return [token for token in dict.fromkeys(tokens) if self._rows(token) is None]
+
+    def decode(self, ids: Iterable[int]) -> list[str]:
+        """The words before the first EOS."""
+        return [self.words[row] for row in takewhile(lambda row: row != EOS, ids)]
+
+    def _rows(self, token: str) -> list[int] | None:
+        """A token's row or, failing that, the rows of the same word as the corpus spelt it."""
+        if token in self._ids:
+            return [self._ids[token]]
+        if not token:  # the course's empty word
+            return []
+        bare = token.strip("'-")  # 'm, j' and -vous are the words m, j and vous
+        if bare and bare in self._ids:
+            return [self._ids[bare]]
+        if self._is_stripped and all(map(_is_latin_or_punctuation, token)):
+            parts = teaching_form(token, "course").split()  # fatigué → fatigue; a comma → nothing
+            if all(part in self._ids for part in parts) and (parts or not bare.isalpha()):
+                return [self._ids[part] for part in parts]
+        return None
+
+    @cached_property
+    def _is_stripped(self) -> bool:
+        """Whether the corpus had only a to z and . ! ?, as one that was normalised before has."""
+        return re.fullmatch("[a-z.!?]*", "".join(self._ids)) is not None
+
+
+def _is_latin_or_punctuation(character: str) -> bool:
+    category = unicodedata.category(character)
+    return category[0] == "P" or (category == "Ll" and character < "\u0250")
