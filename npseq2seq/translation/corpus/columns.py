@@ -42,6 +42,7 @@ _FILLERS = frozenset(
     {"sentence", "sentences", "phrase", "phrases", "text", "texte", "word", "words", "language"}
     | {"lang", "langue", "column", "col", "us", "gb"}
 )
+_STOPS = (".", "!", "?", "。")
 _MAX_TITLE_ROWS = 3  # rows of two cells or more that may stand above a header
 
 
@@ -52,17 +53,19 @@ def find_header(sample: list[Row], header: bool | None) -> Row | None:
         return None
     for row in rows[: _MAX_TITLE_ROWS + 1]:
         cells = row.cells or []
-        if len(set(map(_side, cells)) - {None}) > 1:
-            return row
-        if sum(cell.endswith((".", "!", "?", "。")) for cell in cells) > 1:
+        if sum(cell.endswith(_STOPS) for cell in cells) > 1:
             break  # the sentences have begun
-    first, *others = (row.cells or [] for row in rows)
-    names_ids = len(others) > 1 and any(
-        first[index] and not _is_id(first[index]) and all(map(str.isdigit, _column(others, index)))
-        for index in range(len(first) if len(first) > 2 else 0)
-        if len(_column(others, index)) == len(others)
-    )
-    return rows[0] if header or names_ids else None
+        # A name that recurs below is a value, as in a column of language codes.
+        others = [other.cells or [] for other in rows[:50] if other.cells != cells]
+        named = [index for index, cell in enumerate(cells[:100]) if _side(cell)]
+        sides = {
+            _side(cells[index])
+            for index in named
+            if 2 * _column(others, index).count(cells[index]) <= len(others)
+        }
+        if len(sides) > 1:
+            return row
+    return rows[0] if header or _heads_ids(*(row.cells or [] for row in rows)) else None
 
 
 def text_columns(body: list[list[str]], names: list[str], file: str) -> list[int]:
@@ -72,6 +75,8 @@ def text_columns(body: list[list[str]], names: list[str], file: str) -> list[int
     width = min(max(map(len, rows), default=0), 100)
     used = [i for i in range(width) if i in sides or 2 * len(_column(rows, i)) >= len(rows)]
     worded = [index for index in used if not _is_labels(_column(rows, index))]
+    if len(worded) < 2 < len(used):
+        raise InputError(f"{file} seems not to have two columns of sentences: give --columns")
     found = worded if len(worded) > 1 else used if len(used) > 1 else [0, 1]
 
     named = [index for index in found if index in sides]
@@ -103,9 +108,19 @@ def chosen_columns(columns: Sequence[int | str], names: list[str], file: str) ->
     return indices
 
 
+def _heads_ids(first: list[str], *others: list[str]) -> bool:
+    """Whether the first row has a word above a column of numbers, whatever its other names."""
+    if len(first) < 3 or len(others) < 2 or any(cell.endswith(_STOPS) for cell in first):
+        return False
+    return any(
+        name and not _is_id(name) and all(map(str.isdigit, numbers))
+        for name, *numbers in zip(first, *others, strict=False)
+    )
+
+
 def _side(cell: str) -> str | None:
     """What a header's cell names, as "english" for "en_text", or None if it is no such name."""
-    if len(cell) > 40 or cell.endswith((".", "!", "?")):
+    if len(cell) > 40 or cell.endswith(_STOPS):
         return None
     if cell in _SIDES:
         return _SIDES[cell]
@@ -125,7 +140,8 @@ def _is_id(cell: str) -> bool:
 
 
 def _is_labels(cells: list[str]) -> bool:
-    """Whether a column holds ids, or one language's code over and over."""
+    """Whether a column holds ids, or languages' codes over and over."""
     if 2 * sum(map(_is_id, cells)) > len(cells):
         return True
-    return len(set(cells)) == 1 and re.fullmatch("[a-z]{2,3}", cells[0]) is not None
+    codes = set(cells)
+    return 0 < 2 * len(codes) <= len(cells) and all(map(re.compile("[a-z]{2,3}").fullmatch, codes))

@@ -75,15 +75,13 @@ def read_pairs(
     member     the file to read inside a .zip
     """
     if target is None:
-        file = _read_table(*_read_lines(path, encoding, member), separator, columns, header)
-    elif separator is not None or columns is not None:
+        lines, name = _read_lines(path, encoding, member)
+        return _read_table(lines, name, separator, columns, header, reverse)
+    if separator is not None or columns is not None:
         raise InputError("--separator and --columns are for one file of pairs, not with --target")
-    else:
-        sides = _read_lines(path, encoding, member), _read_lines(target, encoding, None)
-        file = _read_aligned(*sides[0], *sides[1], header=bool(header))
-    if reverse:
-        file.pairs = [(second, first) for first, second in file.pairs]
-    return file
+    sides = [_read_lines(path, encoding, member), _read_lines(target, encoding, None)]
+    source_side, target_side = sides[::-1] if reverse else sides
+    return _read_aligned(*source_side, *target_side, header=bool(header))
 
 
 def describe_skipped(skipped: dict[str, list[int]], unit: str = "line") -> list[str]:
@@ -139,6 +137,7 @@ def _read_table(
     separator: str | None,
     columns: Sequence[int | str] | None,
     header: bool | None,
+    reverse: bool,
 ) -> PairFile:
     if columns is not None and (
         isinstance(columns, str) or not isinstance(columns, Sequence) or len(columns) != 2
@@ -163,12 +162,14 @@ def _read_table(
         first, second, *ignored = text_columns(cells_below, names, name)
     else:
         (first, second), ignored = chosen_columns(columns, names, name), []
+    if reverse:
+        first, second = second, first
     width = max(len(names) or usual_width(body)[0], first + 1, second + 1)
     # Typed by hand, two columns are often lined up with as many tabs as it takes.
     lined_up = separator == "\t" and columns is None and not names[2:]
     lined_up = lined_up and all(sum(map(bool, cells)) <= 2 for cells in cells_below)
 
-    file = PairFile(name)
+    file, overlong = PairFile(name), []
     for line, cells in chain(sample, rows):
         if cells is None:
             file._skip(line, "a quotation mark is out of place")
@@ -187,11 +188,20 @@ def _read_table(
         else:
             source, target = (cells[i] if i < len(cells) else "" for i in (first, second))
             file._add(line, source, target)
+            if len(cells) > width:
+                overlong.append(line)
     if not file.pairs:
         raise InputError(
             f"{name} holds no sentence pairs: {'; '.join(describe_skipped(file.skipped))}. "
             "A line should hold a sentence, a tab and its translation. For another layout give "
             "--separator or --columns, and for translations in a second file give --target"
+        )
+    if max(first, second) < len(names):
+        file.remarks.append(f"the source is column {names[first]!r}, the target {names[second]!r}")
+    if overlong:
+        file.remarks.append(
+            f"ignored text past column {width} on {count_of(len(overlong), 'line')}: "
+            + first_of(overlong, "line")
         )
     if ignored:
         file.remarks.append(

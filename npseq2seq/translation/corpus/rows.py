@@ -13,7 +13,10 @@ SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 SAMPLE_SIZE = 1000  # rows from which a file's layout is judged
 
 _CREDIT = re.compile(r"CC[- ]BY\b.*\d|Attribution: ")
-_QUOTED_CELL = re.compile(r'(?<![^\t\n]) *"[^"\t]*(?:""[^"\t]*)*" *(?![^\t\n])')
+# A quoted cell may hold tabs or line breaks. With both, it is two stray marks some lines apart.
+_QUOTED_CELL = re.compile(
+    r"""(?<![^\t\n]) [ ]* (?: ("[^"\t]*")+ | ("[^"\n]*")+ ) [ ]* (?![^\t\n])""", re.VERBOSE
+)
 
 
 class Row(NamedTuple):
@@ -31,7 +34,7 @@ def find_separator(lines: list[str], name: str) -> str:
     if regular["|||"]:
         del regular["|"]
     best, second = sorted(regular, key=regular.__getitem__, reverse=True)[:2]
-    needed = 1 if ".csv" in name.lower() else len(sample) // 2 + 1
+    needed = len(sample) // (4 if ".csv" in name.lower() else 2) + 1
     if 2 * tabbed >= regular[best] or regular[best] < needed:
         return "\t"
     if regular[best] == regular[second]:
