@@ -1,0 +1,124 @@
+"""Everything that decides how a model is trained, and the presets."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from npseq2seq.errors import InputError
+from npseq2seq.ops import checks
+from npseq2seq.seq2seq.parameters import decoder_named
+from npseq2seq.translation.text import check_normalisation
+
+
+def _setting(default: Any, meaning: str) -> Any:
+    return field(default=default, metadata={"meaning": meaning})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is a keyword of `Translator.train` and a flag of `npseq2seq train`.
+
+    Model files store these by name, and a name that a file lacks takes its default. So a new
+    field's default must mean what earlier releases did.
+    """
+
+    decoder: str = _setting("dot", "fixed, dot, combine, plain, location, additive or luong")
+    hidden: int = _setting(256, "the size of embeddings and states, H")
+    bidirectional: bool = _setting(False, "add a right-to-left GRU to the encoder")
+    tied: bool = _setting(False, "let the output layer share the target embedding")
+    embedding_scale: float = _setting(1.0, "the standard deviation of new embeddings")
+
+    epochs: int = _setting(10, "the most passes over the training pairs")
+    batch_size: int = _setting(64, "pairs in a step")
+    learning_rate: float = _setting(1e-3, "Adam's rate")
+    decay: float = _setting(0.0, "the last share of training, over which the rate falls to 0")
+    clip: float = _setting(1.0, "the largest norm of a step's gradient; 0 for no clipping")
+    teacher_forcing: float = _setting(1.0, "the chance that a sentence is fed its right words")
+    dropout: float = _setting(0.0, "the rate on embeddings and before the output layer")
+    label_smoothing: float = _setting(0.0, "the share of probability spread over all words")
+    averaging: float = _setting(0.0, "keep a mean of each epoch's weights that decays by this")
+
+    holdout: float = _setting(0.1, "the share of source sentences kept for `evaluate`")
+    validation: float = _setting(0.0, "the share of the rest that chooses the best epoch")
+    patience: int = _setting(5, "with validation, stop after so many epochs without a new best")
+
+    normalisation: str = _setting("standard", "standard, course or tutorial")
+    course_pairs: bool = _setting(False, "keep only the pairs that the course keeps")
+    max_length: int = _setting(100, "skip pairs with more tokens than this on a side")
+    min_count: int = _setting(1, "rarer words share one unknown-word row")
+
+    seed: int = _setting(0, "decides the split, first weights, batches and dropout")
+    fused: bool = _setting(True, "use the fast hand-derived gradients, not the reference path")
+
+    def __post_init__(self) -> None:
+        decoder_named(self.decoder)
+        check_normalisation(self.normalisation)
+        for name, default in ((f.name, f.default) for f in fields(self)):
+            object.__setattr__(self, name, _checked(name, getattr(self, name), default))
+
+
+def _checked(name: str, value: Any, default: Any) -> Any:
+    """`value` as a plain Python value of its default's type, within its range."""
+    if isinstance(default, str):
+        return str(value)
+    if isinstance(default, bool):
+        if not isinstance(value, bool | np.bool_):
+            raise InputError(f"{name}: expected True or False, got {value!r}")
+        return bool(value)
+    label = f"{name} (--{name.replace('_', '-')})" if "_" in name else name
+    if isinstance(default, int):
+        return checks.whole_number(label, value, 0 if name == "seed" else 1)
+    if name in ("embedding_scale", "learning_rate", "clip"):
+        if (
+            not isinstance(value, Real)
+            or not 0 <= value < math.inf
+            or not (value or name == "clip")
+        ):
+            raise InputError(f"{label}: expected a positive number, got {value!r}")
+        return float(value)
+    return checks.fraction(label, value, below_one=name not in ("decay", "teacher_forcing"))
+
+
+PRESETS: Mapping[str, Mapping[str, Any]] = MappingProxyType(
+    {
+        "course": {
+            "decoder": "dot",
+            "batch_size": 1,
+            "learning_rate": 1e-4,
+            "clip": 0.0,
+            "teacher_forcing": 0.5,
+            "normalisation": "course",
+            "course_pairs": True,
+        },
+        "best": {
+            "decoder": "luong",
+            "tied": True,
+            "embedding_scale": 0.1,
+            "epochs": 20,
+            "learning_rate": 3e-3,
+            "decay": 0.5,
+            "dropout": 0.3,
+            "label_smoothing": 0.1,
+            "validation": 0.05,
+        },
+    }
+)
+
+
+def choose(preset: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that the user asked for: the preset's, with `overrides` laid over them."""
+    if preset is not None and preset not in PRESETS:
+        raise InputError(f"preset: expected one of {', '.join(PRESETS)}, got {preset!r}")
+    names = [f.name for f in fields(Settings)]
+    for name in overrides:
+        if name not in names:
+            raise InputError(f"there is no setting {name!r}; there are {', '.join(names)}")
+    chosen = {**(PRESETS[preset] if preset else {}), **overrides}
+    if "tied" not in overrides and not decoder_named(Settings(**chosen).decoder).reads_word:
+        chosen.pop("tied", None)  # a preset's tie needs an embedding
+    return chosen

@@ -1,0 +1,178 @@
+"""The state of a training run, and the two things that move it: a step and an epoch's end.
+
+No random generator lives from step to step. Each draws from (seed, epoch, batch), so those three
+numbers are the whole random state, and a resumed run repeats an unbroken one bit for bit.
+"""
+
+import hashlib
+import json
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from npseq2seq import seq2seq
+from npseq2seq.arrays import Array, Params
+from npseq2seq.errors import InputError
+from npseq2seq.translation.batches import IdPair, make_batch, shuffled_batches
+from npseq2seq.translation.checkpoint import Position, TrainingState
+from npseq2seq.translation.gradient import loss_and_gradients
+from npseq2seq.translation.model import Epoch, Model, TokenPair, fingerprints
+from npseq2seq.translation.optimiser import Adam, clip_factor, norm_of
+from npseq2seq.translation.settings import Settings
+from npseq2seq.translation.split import split_by_source
+from npseq2seq.translation.vocabulary import Vocabulary
+
+
+class DivergedError(InputError):
+    """The loss or a weight is no longer finite."""
+
+
+class Trainer:
+    def __init__(self, pairs: Sequence[TokenPair], settings: Settings) -> None:
+        self.settings = settings
+        self.split = split_by_source(pairs, settings.holdout, settings.validation, settings.seed)
+        source = Vocabulary.build((pair[0] for pair in pairs), settings.min_count)
+        target = Vocabulary.build((pair[1] for pair in pairs), settings.min_count)
+        self._train, self._validation = (
+            [(source.encode(s), target.encode(t)) for s, t in part] for part in self.split[:2]
+        )
+        self.weights = seq2seq.init(
+            len(source),
+            len(target),
+            decoder=settings.decoder,
+            hidden=settings.hidden,
+            seed=settings.seed,
+            dtype="float32",
+            positions=max(10, *(len(source.encode(s)) for s, _ in pairs)),
+            bidirectional=settings.bidirectional,
+            tied=settings.tied,
+            embedding_scale=settings.embedding_scale,
+        )
+        self._blank = Model(
+            self.weights,
+            source,
+            target,
+            settings,
+            held_out=self.split.held_out,
+            trained_on=frozenset(fingerprints(source, (s for s, _ in self.split.train))),
+            longest_target=max(len(t) for _, t in self.split.train),
+        )
+        self._adam = Adam(self.weights)
+        self._average: dict[str, Array] = {}  # of the weights at each epoch's end
+        self._best: dict[str, Array] = {}  # the weights with the lowest validation loss so far
+        self.history: list[Epoch] = []
+        self.position = Position(corpus=digest(pairs))
+        self.batches_per_epoch = math.ceil(len(self._train) / settings.batch_size)
+
+    @property
+    def model(self) -> Model:
+        """The model to use now. It may share arrays with the run, until that ends."""
+        params = self._best or self._average or self.weights
+        return replace(self._blank, params=params, history=tuple(self.history))
+
+    @property
+    def best_epoch(self) -> Epoch | None:
+        scored = [epoch for epoch in self.history if epoch.validation_loss is not None]
+        return min(scored, key=lambda epoch: epoch.validation_loss or 0.0, default=None)
+
+    @property
+    def finished(self) -> bool:
+        done, best = len(self.history), self.best_epoch
+        out_of_patience = best is not None and done - best.epoch >= self.settings.patience
+        return done >= self.settings.epochs or out_of_patience
+
+    def remaining_batches(self) -> list[list[IdPair]]:
+        """What is left of the present epoch."""
+        seed = (self.settings.seed, 1, len(self.history))
+        return shuffled_batches(self._train, self.settings.batch_size, seed)[self.position.batch :]
+
+    def step(self, pairs: Sequence[IdPair]) -> None:
+        started, settings, at = time.perf_counter(), self.settings, self.position
+        batch = make_batch(pairs)
+        seed = (settings.seed, 2, len(self.history), at.batch)
+        with np.errstate(all="ignore"):  # reported below, once and in words
+            loss, gradients = loss_and_gradients(self.weights, batch, settings, seed)
+            norm = norm_of(gradients)
+            self._require_finite(loss + norm)
+            self._adam.update(gradients, self._rate(), clip_factor(norm, settings.clip))
+        tokens = int(batch.target_lengths.sum())
+        self.position = at._replace(
+            batch=at.batch + 1,
+            loss_sum=at.loss_sum + loss * tokens,
+            tokens=at.tokens + tokens,
+            seconds=at.seconds + time.perf_counter() - started,
+        )
+
+    def end_epoch(self) -> Epoch:
+        """Average the weights, score them on the validation set, and add a line to the history."""
+        started, at, kept = time.perf_counter(), self.position, self.settings.averaging
+        if kept:
+            before = self._average or self.weights
+            self._average = {k: kept * before[k] + (1 - kept) * w for k, w in self.weights.items()}
+        params = self._average or self.weights
+        with np.errstate(all="ignore"):
+            # The last step's weights have met no data yet, and a broken model must not be saved.
+            self._require_finite(sum(float(np.vdot(w, w)) for w in self.weights.values()))
+            score = self._mean_loss(params, self._validation or self._train[:1])
+            self._require_finite(score)
+        seconds = at.seconds + time.perf_counter() - started
+        validation_loss = score if self._validation else None
+        epoch = Epoch(len(self.history) + 1, at.loss_sum / at.tokens, validation_loss, seconds)
+        self.history.append(epoch)
+        if self.best_epoch is epoch:
+            self._best = {name: array.copy() for name, array in params.items()}
+        self.position = Position(corpus=at.corpus)
+        return epoch
+
+    def state(self) -> TrainingState:
+        """What `restore` needs besides the model."""
+        groups = {"first": self._adam.first, "second": self._adam.second}
+        for name, group in (("weights", self.weights), ("average", self._average)):
+            if group and group is not self.model.params:
+                groups[name] = group
+        return TrainingState(self.position, groups)
+
+    def restore(self, model: Model, state: TrainingState) -> None:
+        groups, adam = state.groups, self._adam
+        self.history, self.position = list(model.history), state.position
+        for name in self.weights:
+            self.weights[name][...] = groups.get("weights", model.params)[name]
+            adam.first[name][...] = groups["first"][name]
+            adam.second[name][...] = groups["second"][name]
+        adam.steps = len(self.history) * self.batches_per_epoch + self.position.batch
+        if self.settings.averaging and self.history:
+            self._average = groups.get("average", model.params)
+        if self.best_epoch:
+            self._best = model.params
+
+    def _rate(self) -> float:
+        """Constant, then falling in a straight line to 0 over the last `decay` of training."""
+        settings = self.settings
+        left = 1 - self._adam.steps / (settings.epochs * self.batches_per_epoch)
+        return settings.learning_rate * (min(1.0, left / settings.decay) if settings.decay else 1)
+
+    def _mean_loss(self, params: Params, pairs: Sequence[IdPair]) -> float:
+        total = tokens = 0.0
+        for group in shuffled_batches(pairs, 64, seed=(0,)):
+            batch = make_batch(group)
+            count = int(batch.target_lengths.sum())
+            loss = seq2seq.loss(
+                params, *batch, decoder=self.settings.decoder, fused=self.settings.fused
+            )
+            total, tokens = total + count * float(loss), tokens + count
+        return total / tokens
+
+    def _require_finite(self, value: float) -> None:
+        if not math.isfinite(value):
+            raise DivergedError(
+                f"the loss stopped being finite in epoch {len(self.history) + 1}; "
+                f"try a --learning-rate below {self.settings.learning_rate:g}"
+            )
+
+
+def digest(pairs: Sequence[TokenPair]) -> str:
+    """Names a corpus, in its order, so that a run resumes on no other."""
+    return hashlib.sha256(json.dumps(list(pairs)).encode()).hexdigest()

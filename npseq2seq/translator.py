@@ -1,0 +1,152 @@
+"""`Translator`: a model with its vocabularies, from training to saving to explaining.
+
+Methods import what only they need, so that loading a model and translating start quickly.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from npseq2seq.arrays import Array
+from npseq2seq.errors import InputError
+from npseq2seq.files import FilePath
+from npseq2seq.translation import checkpoint, decoding
+from npseq2seq.translation.model import Epoch, Model
+from npseq2seq.translation.settings import choose
+
+if TYPE_CHECKING:
+    from npseq2seq.translation.corpus import Pairs
+    from npseq2seq.translation.metrics import Scores
+    from npseq2seq.translation.training import Progress
+
+
+class Translator:
+    """Make one with `train`, `load` or `from_torch`."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    @classmethod
+    def train(
+        cls,
+        pairs: Pairs,
+        *,
+        preset: str | None = None,
+        out: FilePath | None = None,
+        resume: bool = False,
+        force: bool = False,
+        report: Callable[[str], None] | None = None,
+        on_step: Callable[[Progress], None] | None = None,
+        **settings: Any,
+    ) -> Translator:
+        """Train a model.
+
+        Args:
+            pairs: (source, target) strings, a file's path, or the result of `read_pairs`.
+            preset: "course" or "best". `settings` override it.
+            out: a file to save to after each epoch and on Ctrl-C.
+            resume: go on from `out`, with its settings; start afresh if there is no such file.
+            force: replace `out` if it exists.
+            report: takes each line of progress, as `print` does. Without it training is silent,
+                but for a warning if pairs are skipped.
+            on_step: called after each step with epoch, epochs, batch, batches and loss.
+            settings: decoder, hidden, epochs, batch_size, holdout, seed and the others that
+                `npseq2seq train --help` lists.
+        """
+        from npseq2seq.translation.training import train
+
+        model = train(
+            pairs,
+            choose(preset, settings),
+            out=out,
+            resume=resume,
+            force=force,
+            report=report or (lambda line: None),
+            report_skipped=report or (lambda line: warnings.warn(line, stacklevel=4)),
+            on_step=on_step or (lambda progress: None),
+        )
+        return cls(model)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Translator:
+        """Open a model file. Nothing in it is unpickled or run."""
+        return cls(checkpoint.load(path))
+
+    def save(self, path: FilePath) -> None:
+        """Write the model atomically. To be able to resume, give `train` an `out` instead."""
+        checkpoint.save(path, self._model)
+
+    def translate(self, sentences: Iterable[str], *, beam: int = 1) -> list[str]:
+        """One translation for each sentence. `UnknownWordWarning` names each unknown word."""
+        if isinstance(sentences, str) or not isinstance(sentences, Iterable):
+            raise InputError(
+                f"sentences: expected a list of strings, got {sentences!r:.80}; "
+                "for one sentence, write translate([sentence])"
+            )
+        model = self._model
+        tokens = [decoding.read_sentence(model, sentence) for sentence in sentences]
+        outputs = decoding.translate_tokens(model, tokens, beam)
+        decoding.warn_of_unknown_words(model, tokens)
+        return [model.write(output) for output in outputs]
+
+    def evaluate(self, pairs: Pairs | None = None, *, beam: int = 1) -> Scores:
+        """Score `pairs`, or else the pairs that training held out. Needs sacrebleu.
+
+        Returns:
+            A dict: bleu, chrf and exact (each from 0 to 100), sentences, seen_in_training and
+            with_unknown_words. A warning counts any pairs that were skipped.
+        """
+        from npseq2seq.translation.corpus import prepare
+        from npseq2seq.translation.metrics import evaluate
+
+        if pairs is None:
+            if not self._model.held_out:
+                raise InputError("this model has no held-out pairs: give the pairs to score")
+            return evaluate(self._model, self._model.held_out, beam)
+        corpus = prepare(
+            pairs,
+            normalisation=self._model.settings.normalisation,
+            max_length=decoding.MAX_SENTENCE_TOKENS,
+        )
+        for note in corpus.notes():
+            if note.startswith("skipped"):
+                warnings.warn(note, stacklevel=2)
+        return evaluate(self._model, corpus.pairs, beam)
+
+    @property
+    def decoder(self) -> str:
+        return self._model.settings.decoder
+
+    @property
+    def params(self) -> dict[str, Array]:
+        """The weights, as the functions of `seq2seq` take them."""
+        return self._model.params
+
+    @property
+    def source_words(self) -> tuple[str, ...]:
+        """The source word of each id."""
+        return self._model.source.words
+
+    @property
+    def target_words(self) -> tuple[str, ...]:
+        """The target word of each id."""
+        return self._model.target.words
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """How it was trained, as keywords of `train`."""
+        return asdict(self._model.settings)
+
+    @property
+    def history(self) -> list[Epoch]:
+        """For each epoch: epoch, loss, validation_loss and seconds."""
+        return list(self._model.history)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Translator: {self.decoder}, hidden {self._model.settings.hidden}, "
+            f"{len(self.source_words)} → {len(self.target_words)} rows>"
+        )
