@@ -1,0 +1,94 @@
+"""What a gradient may be where f has none: a subgradient in Clarke's sense.
+
+That is a limit of gradients at points nearby, or an average of such limits. The gradient under
+test is asked where to look, since it shows all entries at once, but only f is believed.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from npseq2seq.arrays import Array
+from npseq2seq.gradients.claims import Backward
+from npseq2seq.gradients.function import epsilon, peak
+from npseq2seq.gradients.line import Line, random_direction
+from npseq2seq.gradients.slope import Differences, Slope
+
+
+class Neighbourhood:
+    """The claimed gradient at points that differ from x in their last few digits."""
+
+    def __init__(self, backward: Backward, rng: np.random.Generator) -> None:
+        self.backward, self.function, self.rng = backward, backward.function, rng
+
+    def suspects(self, line: Line) -> Array:
+        """The line's entries whose gradient jumps near x, the least like a subgradient first."""
+        low, high = np.full((2, line.where.size), [[np.inf], [-np.inf]])
+        for _, gradient in self._samples(line, 8):
+            low, high = np.fmin(low, gradient), np.fmax(high, gradient)
+        outside = np.maximum(np.maximum(low - line.gradient, line.gradient - high), 0)
+        spread = high - low + outside
+        jumps = np.flatnonzero(spread > line.eps**0.4 * max(peak(low), peak(high), peak(spread)))
+        jumps = self.rng.permutation(jumps)
+        rank = np.round(outside[jumps] / spread[jumps], 2)
+        return line.where[jumps[np.argsort(-rank, kind="stable")]]
+
+    def vouches_for(self, line: Line, slope: Slope) -> bool:
+        """Whether f has the claimed slope, or one beyond it, on a piece that the line misses.
+
+        The median of three equal numbers is flat along every axis, yet 1 is a right slope.
+        """
+        excess, side = slope.excess(line.claimed), np.sign(line.claimed - slope.value)
+        jumps, trials, witnesses = slope.gap > 0, 0, []
+        for count, (pattern, gradient) in enumerate(self._samples(line, 256)):
+            nearby = float(gradient @ line.direction)
+            jumps = jumps or abs(nearby - line.claimed) > excess / 2
+            if side * (nearby - line.claimed) > -excess / 100:
+                witnesses.append((pattern, nearby))
+            if not jumps and count >= 7:
+                return False
+            while jumps and witnesses:
+                pattern, nearby = witnesses.pop()
+                origin = self._nudged(pattern, 1 / 3)
+                beside = Line(self.function, line.claim, line.where, line.direction, origin)
+                there = Differences(self.rng).measure(beside, slope.noise)
+                if there.excess(nearby) <= excess / 8 + min(there.error, excess / 2):
+                    return True
+                if (trials := trials + 1) == 4:
+                    return False
+        return False
+
+    def _samples(self, line: Line, count: int) -> Iterator[tuple[tuple[int, int], Array]]:
+        """Gradients in opposite pairs, each with the (seed, sign) that `_nudged` makes it from."""
+        for pair in range(count // 2):
+            seed = int(self.rng.integers(1, 2**62)) if pair else 0
+            for pattern in ((seed, 1), (seed, -1)):
+                try:
+                    claim = self.backward.claim(line.claim.cotangent, self._nudged(pattern, 0.75))
+                except MemoryError:
+                    raise
+                except Exception:  # outside the domain
+                    continue
+                yield pattern, claim.gradient[line.entries]
+
+    def _nudged(self, pattern: tuple[int, int], power: float) -> Array:
+        """x moved by eps^power of each leaf's size: all one way for seed 0, else at random."""
+        seed, sign = pattern
+        rng, x = np.random.default_rng(seed), self.function.x.copy()
+        for slot in self.function.inputs.slots:
+            values = slot.of(x)
+            size = sign * epsilon(slot.dtype) ** power * (peak(values) or 1)
+            direction = random_direction(rng, values.size)
+            values[:] = (values + size * (direction if seed else abs(direction))).astype(slot.dtype)
+        return x
+
+
+def ties(x: Array, kinked: Array) -> Iterator[Array]:
+    """Sets of kinked entries with equal values.
+
+    Moved together they stay tied, so max is smooth along that line, and a gradient that gives
+    each of them the whole slope is found out, though each entry alone looks right.
+    """
+    _, group, counts = np.unique(x[kinked], return_inverse=True, return_counts=True)
+    for tied in np.flatnonzero(counts > 1):
+        yield np.sort(kinked[group == tied])

@@ -1,0 +1,174 @@
+"""Search one leaf for a wrong entry: probe many entries at once, then bisect.
+
+A group of entries can raise a suspicion. Only a single entry, measured afresh, can confirm it.
+"""
+
+from collections import deque
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from npseq2seq.arrays import Array
+from npseq2seq.gradients.claims import Backward, Claim
+from npseq2seq.gradients.function import peak
+from npseq2seq.gradients.kinks import Neighbourhood
+from npseq2seq.gradients.line import Line, random_direction, uphill_direction
+from npseq2seq.gradients.richardson import CENTRAL
+from npseq2seq.gradients.slope import Differences, Slope
+
+MARGIN = 2  # an entry is wrong when it is this many error bars from the measured slope
+SCAN = 48  # so few entries are each measured, to name the very worst
+ONE = np.ones(1)
+
+
+@dataclass(frozen=True)
+class Fault:
+    position: int
+    claimed: float
+    slope: Slope
+
+
+@dataclass
+class Findings:
+    """What one search of one leaf has learnt."""
+
+    fault: Fault | None = None
+    error: float = 0.0  # the largest difference between a claimed and a measured slope
+    tolerance: float = 0.0  # the widest error bar that any entry was held to
+    signal: float = 0.0  # the largest slope met
+    noise: float = 0.0
+    one_sided: bool = False
+    kinked: list[Array] = field(default_factory=list)
+    unjudged: int = 0  # entries at kinks, too many to measure one by one
+
+
+@dataclass(frozen=True)
+class _Group:
+    where: Array
+    tolerance: float = np.inf  # already shown, as part of a larger group
+    stale: int = 0  # splits since that last improved
+
+
+class Search:
+    """Looks for a fault in one claim."""
+
+    def __init__(self, backward: Backward, claim: Claim, method: Differences) -> None:
+        self.function, self.claim, self.method = backward.function, claim, method
+        self.rng = method.rng
+        self.nearby = Neighbourhood(backward, self.rng)
+        # Lines that one leaf may take beyond its first: fewer where a call of f must be dear.
+        self.budget = int(np.clip(2e6 / max(self.function.x.size, 1), 12, 256))
+
+    def line(self, where: Array, uphill: bool = False) -> Line:
+        if where.size == 1:
+            direction = ONE
+        elif uphill:
+            direction = uphill_direction(self.rng, self.claim.gradient[where])
+        else:
+            direction = random_direction(self.rng, where.size)
+        return Line(self.function, self.claim, where, direction)
+
+    def examine(self, where: Array, uphill: bool = False) -> Findings:
+        found, groups, spent = Findings(), deque([_Group(where)]), 0
+        while groups and found.fault is None:
+            group = groups.popleft()
+            line = self.line(group.where, uphill)
+            slope = self.method.measure(line, found.noise)
+            found.noise = max(found.noise, slope.noise)
+            spent += 1
+            room = self.budget - spent - len(groups)
+            if slope.gap and group.where.size > 1:
+                groups.extend(self._around_kinks(group, line, slope, found, room))
+                continue
+            if not slope.allows(line.claimed):
+                found.fault = self._locate(line, slope)
+            excess = slope.excess(line.claimed)
+            tolerance = slope.error if slope.allows(line.claimed) else excess + slope.error
+            parts = [] if uphill or room < 2 else self._refine(group, line, slope, tolerance)
+            groups.extend(parts)
+            if sum(part.where.size for part in parts) < group.where.size:
+                found.tolerance = max(found.tolerance, min(tolerance, group.tolerance))
+                found.error = max(found.error, excess if tolerance <= group.tolerance else 0.0)
+            if slope.gap:
+                found.kinked.append(group.where)
+            found.signal = max(found.signal, abs(line.claimed), slope.gap)
+            found.one_sided |= slope.kind != CENTRAL
+        return found
+
+    def confirm(self, line: Line, slope: Slope) -> Fault | None:
+        """A fault, unless rounding in the gradient or a subgradient explains the difference."""
+        excess = slope.excess(line.claimed)
+        if not excess > MARGIN * slope.error:
+            return None
+        slope = replace(slope, error=slope.error + self._cancellation(line, slope))
+        if not excess > MARGIN * slope.error or self.nearby.vouches_for(line, slope):
+            return None
+        return Fault(int(line.where[0]), line.claimed, slope)
+
+    def judge(self, position: int, noise: float) -> Fault | None:
+        line = self.line(np.array([position]))
+        return self.confirm(line, self.method.measure(line, noise))
+
+    def _cancellation(self, line: Line, slope: Slope) -> float:
+        """A saturated gradient, such as 1 − σ(30), is rounded like the unsaturated one."""
+        size = peak(line.start)
+        secant = abs(line.rise(-float(line.start[0]))) / size if size else 0.0
+        if slope.flat:  # so may f be: log(1 + e⁻⁵⁰) is 0 exactly
+            y = self.function(np.zeros_like(line.x))
+            change = abs(float(self.claim.cotangent @ (y - line.y)))
+            secant = np.fmax(secant, (change or float(not line.y.any())) / line.reach / 16)
+        return 64 * line.eps * float(secant) if np.isfinite(secant) else 0.0
+
+    def _locate(self, line: Line, slope: Slope) -> Fault | None:
+        where, direction = line.where, line.direction
+        if where.size == 1:
+            return self.confirm(line, slope)
+
+        def discrepancy(part: Line) -> float:
+            return self.method.repeat(part, slope) - part.claimed
+
+        if where.size <= SCAN:
+            errors = [discrepancy(line.along(where[i : i + 1], ONE)) for i in range(where.size)]
+            return self.judge(where[np.nan_to_num(np.abs(errors)).argmax()], slope.noise)
+        whole = slope.value - line.claimed
+        while where.size > 1:  # slopes add, so one half tells of the other
+            half = where.size // 2
+            first = discrepancy(line.along(where[:half], direction[:half]))
+            keep = slice(half) if abs(first) >= abs(whole - first) else slice(half, None)
+            whole = first if keep.start is None else whole - first
+            where, direction = where[keep], direction[keep]
+        return self.judge(where[0], slope.noise)
+
+    def _refine(self, group: _Group, line: Line, slope: Slope, tolerance: float) -> list[_Group]:
+        """Smaller groups to probe again, if a few entries may have forced a short step on all."""
+        where = group.where
+        stale = 0 if tolerance < group.tolerance / 8 else group.stale + 1
+        short = slope.limit.step * np.sqrt(where.size) < line.eps**0.25 * line.reach
+        doubtful = tolerance > slope.error or tolerance > 1e-3 * peak(line.gradient) > 0
+        if where.size == 1 or stale > 2 or not (short or doubtful):
+            return []
+        blurred = where[tolerance > line.eps**0.6 * np.abs(line.gradient)]
+        if tolerance > slope.error:
+            blurred = where
+        parts = self._halves(blurred) if blurred.size > 0.9 * where.size else [blurred]
+        return [_Group(part, min(tolerance, group.tolerance), stale) for part in parts if part.size]
+
+    def _halves(self, where: Array) -> list[Array]:
+        by_size = where[np.argsort(np.abs(self.function.x[where]), kind="stable")]
+        return [np.sort(part) for part in np.array_split(by_size, 2)]
+
+    def _around_kinks(
+        self, group: _Group, line: Line, slope: Slope, found: Findings, room: int
+    ) -> list[_Group]:
+        """Part the entries at kinks, to be judged singly, from the rest, which get no excuse."""
+        suspects = self.nearby.suspects(line)
+        if not suspects.size and room >= 2:
+            return [replace(group, where=part) for part in self._halves(group.where)]
+        if not suspects.size:
+            suspects = group.where
+        chosen, others = np.split(suspects, [max(room - 8, room // 2, 0)])
+        found.kinked.append(others)
+        found.unjudged += others.size
+        found.signal = max(found.signal, slope.gap)
+        smooth = np.setdiff1d(group.where, suspects, assume_unique=True)
+        return [replace(group, where=part) for part in (smooth, *chosen[:, None]) if part.size]

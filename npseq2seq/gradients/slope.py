@@ -1,0 +1,154 @@
+"""Measure the slope of a line by finite differences, and how far that can be trusted."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from npseq2seq.gradients import richardson
+from npseq2seq.gradients.function import peak
+from npseq2seq.gradients.line import Line
+from npseq2seq.gradients.noise import first_jump, scatter
+from npseq2seq.gradients.richardson import CENTRAL, LEFT, POWERS, RATIO, RIGHT, SIGMAS, Limit
+
+
+@dataclass(frozen=True)
+class Slope:
+    """value ± error. At a kink the one-sided slopes are value − gap and value + gap."""
+
+    value: float
+    error: float
+    gap: float = 0.0
+    noise: float = 0.0
+    kind: int = CENTRAL
+    limit: Limit = Limit()
+    flat: bool = False  # no step changed f at all
+
+    def excess(self, claimed: float) -> float:
+        """How far `claimed` lies outside the one-sided slopes."""
+        return max(abs(claimed - self.value) - self.gap, 0.0)
+
+    def allows(self, claimed: float) -> bool:
+        return self.excess(claimed) <= self.error
+
+
+class Differences:
+    """The method of finite differences."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+
+    def measure(self, line: Line, noise: float = 0.0) -> Slope:
+        """Shorten the step until the claim is confirmed as sharply as rounding permits.
+
+        If it never is, go down to the last bit of x, and measure the noise before concluding.
+        """
+        ladder = _Ladder(line, line.reach * self.rng.uniform(0.2, 0.3))
+        while ladder.descend():
+            if ladder.steps.size >= 5:
+                slope = ladder.slope(noise)
+                shorter_is_worse = SIGMAS * max(noise, line.floor) / ladder.steps[0]
+                sharp = slope.error <= max(shorter_is_worse, 2 * line.leeway)
+                if sharp and not slope.gap and slope.allows(line.claimed):
+                    return _within_reason(ladder, slope)
+        slope = ladder.slope(noise)
+        for _ in range(6):
+            found = self._noise(ladder, slope)
+            settled = found <= 2 * max(noise, line.floor)
+            noise = max(noise, found)
+            slope = ladder.slope(noise)
+            if settled:
+                break
+        return _within_reason(ladder, slope)
+
+    def repeat(self, line: Line, like: Slope) -> float:
+        """A quick slope with no error bar, from the steps that served a similar line."""
+        steps = like.limit.step * RATIO ** np.arange(like.limit.depth + 1 + (like.kind != CENTRAL))
+        right, left = (
+            np.array([0.0 if like.kind == unused else line.rise(sign * h) for h in steps])
+            for sign, unused in ((1, LEFT), (-1, RIGHT))
+        )
+        values = richardson.quotients(steps, right, left)[like.kind]
+        for power in POWERS[like.kind, : like.limit.depth]:
+            values = richardson.eliminate(values, power)
+        return float(values[0])
+
+    def _noise(self, ladder: "_Ladder", slope: Slope) -> float:
+        line, step = ladder.line, slope.limit.step * (-1 if slope.kind == LEFT else 1)
+        found = 1.5 * scatter(line, step / 16, step, self.rng) if step else 0.0
+        known = np.maximum(ladder.floors, max(found, slope.noise))
+        for sign, rises in ((1, ladder.right), (-1, ladder.left)):
+            height, place = first_jump(line, sign * ladder.steps, rises, known)
+            # A jump is rounding if it is as small as float32's. A larger one is f's own, unless
+            # it is one stair of many and the claim is not the slope within a stair.
+            if height > 1e-5 * ladder.variation and (
+                slope.allows(line.claimed)
+                or abs(place) > line.reach / 32
+                or scatter(line, 1.1 * place, 8 * place + 40 * line.finest * sign, self.rng)
+                + scatter(
+                    line, -1.1 * place, -min(64, line.reach / abs(8 * place)) * place, self.rng
+                )
+                < height / 16
+            ):
+                continue
+            found = max(found, height / 2)
+        return found
+
+
+class _Ladder:
+    """φ(h) and φ(−h) at steps that fall by RATIO, kept shortest first."""
+
+    def __init__(self, line: Line, longest: float) -> None:
+        self.line, self._next = line, longest
+        self.steps = self.right = self.left = self.floors = np.empty(0)
+
+    def descend(self) -> bool:
+        step = self._next
+        if step < self.line.finest and self.steps.size >= 4:
+            return False
+        (right, above), (left, below) = self.line.sample(step), self.line.sample(-step)
+        self.steps, self.right, self.left, self.floors = np.column_stack(
+            [
+                (step, right, left, max(above, below)),
+                (self.steps, self.right, self.left, self.floors),
+            ]
+        )
+        self._next = step / RATIO
+        return True
+
+    @property
+    def variation(self) -> float:
+        return max(peak(self.right), peak(self.left))
+
+    def slope(self, noise: float) -> Slope:
+        floors = np.maximum(self.floors, noise)
+        mean, bend, right, left = richardson.limits(self.steps, self.right, self.left, floors)
+        leeway, half_gap = self.line.leeway, abs(right.value - left.value) / 2
+        both, sides = mean.error + bend.error, right.error + left.error
+        kind, side = (RIGHT, right) if right.error <= left.error else (LEFT, left)
+        if both <= 30 * side.error:
+            if abs(bend.value) > 2 * (bend.error + leeway):
+                return Slope(mean.value, both + leeway, abs(bend.value), noise, CENTRAL, mean)
+            return Slope(mean.value, both + abs(bend.value) + leeway, 0.0, noise, CENTRAL, mean)
+        # One side is far clearer: x is at a jump, beside a kink, or at the edge of the domain.
+        if half_gap > sides + leeway:
+            return Slope(
+                (right.value + left.value) / 2, sides + leeway, half_gap, noise, kind, side
+            )
+        error = sides + 2 * half_gap if sides <= 30 * side.error else side.error
+        return Slope(side.value, error + leeway, 0.0, noise, kind, side)
+
+
+def _within_reason(ladder: _Ladder, slope: Slope) -> Slope:
+    """Widen the error of a slope of zero that may only mean that every step was too long."""
+    line, variation = ladder.line, ladder.variation
+    noise = max(slope.noise, line.floor)
+    if abs(slope.value) + slope.gap > 4 * slope.error:
+        return slope
+    if noise > max(1e-4 * variation, 100 * line.floor) and (
+        abs(line.claimed) * line.reach > 1e3 * variation
+    ):  # chaos: the last bit of x moves f as far as any step does
+        return replace(slope, error=np.inf)
+    if variation < 100 * noise:  # f may wiggle below its own rounding
+        step = min(line.scale or 1, 1) / 64 if variation else (line.scale or 1) / 4
+        return replace(slope, error=max(slope.error, SIGMAS * noise / step), flat=not variation)
+    return slope
