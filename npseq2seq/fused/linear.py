@@ -8,6 +8,8 @@ from npseq2seq.fused.primitive import Backward, hand_derived
 
 def affine(x: Array, W: Array, b: Array) -> Array:
     """W x + b for each row of x.  (N, I) → (N, O)"""
+    if 1 < len(x) <= 32:  # for a few rows, OpenBLAS is up to twice as quick this way round
+        return np.add((W @ x.T).T, b, order="C")
     y = x @ W.T
     y += b
     return y

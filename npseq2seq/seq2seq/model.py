@@ -11,6 +11,7 @@ autograd has no type for None. Where a decoder gives None for the weights, diffe
 from typing import Any
 
 import autograd.numpy as np
+import numpy
 from autograd.builtins import tuple as traced_tuple
 
 from npseq2seq.arrays import Array, Params
@@ -19,7 +20,7 @@ from npseq2seq.ops import checks
 from npseq2seq.ops.activations import log_softmax
 from npseq2seq.seq2seq import arguments, network
 from npseq2seq.seq2seq.encoder import Memory
-from npseq2seq.seq2seq.objective import Batch, batch_loss
+from npseq2seq.seq2seq.objective import Batch, batch_loss, fed_words
 
 
 def encode(params: Params, source: Array, source_lengths: Array, *, decoder: str) -> Memory:
@@ -102,14 +103,12 @@ def loss(
     target, lengths = arguments.padded(
         "target", target, target_lengths, len(source), sizes.target_size
     )
-    return batch_loss(
-        net,
-        Batch(source, source_lengths, target[:, : lengths.max()], lengths),
-        teacher_forcing=checks.fraction("teacher_forcing", teacher_forcing),
-        dropout=checks.fraction("dropout", dropout, below_one=True),
-        label_smoothing=checks.fraction("label_smoothing", label_smoothing),
-        seed=seed,
-    )
+    ratio = checks.fraction("teacher_forcing", teacher_forcing)
+    dropout = checks.fraction("dropout", dropout, below_one=True)
+    smoothing = checks.fraction("label_smoothing", label_smoothing)
+    batch = Batch(source, source_lengths, target[:, : lengths.max()], lengths)
+    rng = numpy.random.default_rng(seed)
+    return batch_loss(net, batch, fed_words(net, batch, ratio, rng), dropout, smoothing, rng)
 
 
 def _traced(*results: Array | None) -> Any:

@@ -1,6 +1,8 @@
-"""What training minimises: the loss of one batch, with teacher forcing and dropout."""
+"""What training minimises: which words the decoder is fed, and the loss that follows."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import autograd.numpy as np
 from autograd.tracer import getval
@@ -12,6 +14,9 @@ from npseq2seq.seq2seq.encoder import Layers
 from npseq2seq.seq2seq.network import SOS, Network
 from npseq2seq.seq2seq.operators import with_dropout
 
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
 
 class Batch(NamedTuple):
     source: Array  # (B, S)
@@ -20,22 +25,19 @@ class Batch(NamedTuple):
     target_lengths: Array  # (B,)
 
 
-def batch_loss(
-    net: Network,
-    batch: Batch,
-    *,
-    teacher_forcing: float = 1.0,
-    dropout: float = 0.0,
-    label_smoothing: float = 0.0,
-    seed: Any = 0,
-) -> Array:
-    """`model.loss`, for arguments that are known to be right."""
-    rng = np.random.default_rng(seed)
+def fed_words(net: Network, batch: Batch, teacher_forcing: float, rng: Generator) -> Array:
+    """y_0 … y_{T−1}, (B, T): for each sentence its right words or, by chance, the model's own."""
     previous = network.shifted(batch.target)
     free = rng.random(len(previous)) >= teacher_forcing
     if free.any():
         previous[free] = _own_words(net, Batch(*(array[free] for array in batch)))
+    return previous
 
+
+def batch_loss(
+    net: Network, batch: Batch, previous: Array, dropout: float, smoothing: float, rng: Generator
+) -> Array:
+    """The mean loss of `batch.target` when the decoder is fed `previous`."""
     net = net._replace(ops=with_dropout(net.ops, dropout, rng))
     ops, decoder, _, p = net
     memory = network.remember(net, batch.source, batch.source_lengths)
@@ -45,7 +47,7 @@ def batch_loss(
     else:
         features = np.stack([s.features for s in network.run_steps(net, memory, previous)], axis=1)
     real = real_positions(batch.target_lengths, batch.target.shape[1])
-    return ops.output_loss(p["out"], ops.dropout(features), batch.target, real, label_smoothing)
+    return ops.output_loss(p["out"], ops.dropout(features), batch.target, real, smoothing)
 
 
 def _own_words(net: Network, batch: Batch) -> Array:

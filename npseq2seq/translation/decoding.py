@@ -9,6 +9,7 @@ from npseq2seq import seq2seq
 from npseq2seq.errors import InputError
 from npseq2seq.ops.checks import whole_number
 from npseq2seq.seq2seq.search import MAX_BEAM, MAX_OUTPUT_TOKENS
+from npseq2seq.translation.allocator import keep_freed_memory
 from npseq2seq.translation.batches import pad
 from npseq2seq.translation.corpus.limits import MAX_LINE_CHARACTERS, MAX_SENTENCE_TOKENS
 from npseq2seq.translation.model import Model
@@ -70,6 +71,7 @@ def translate_tokens(
 ) -> list[list[str]]:
     """Each sentence's translation, as tokens. An empty sentence has an empty translation."""
     beam = whole_number("beam", beam, 1, MAX_BEAM)
+    keep_freed_memory()
     keys = [tuple(source_ids(model, tokens)) if tokens else () for tokens in sentences]
     found: dict[tuple[int, ...], list[int]] = {(): []}
     for rows in _batches(sorted(dict.fromkeys(filter(None, keys)), key=len), beam):

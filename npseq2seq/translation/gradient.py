@@ -10,36 +10,39 @@ from autograd.extend import defvjp, primitive
 from npseq2seq.arrays import Array, Params
 from npseq2seq.seq2seq import DECODERS
 from npseq2seq.seq2seq.network import assemble
-from npseq2seq.seq2seq.objective import Batch, batch_loss
+from npseq2seq.seq2seq.objective import Batch, batch_loss, fed_words
 from npseq2seq.seq2seq.operators import FUSED, REFERENCE
 from npseq2seq.translation.optimiser import Gradient
 from npseq2seq.translation.settings import Settings
-
-_SOURCE_TABLE = "encoder.embedding.weight"
 
 
 def loss_and_gradients(
     params: Params, batch: Batch, settings: Settings, seed: Any
 ) -> tuple[float, dict[str, Gradient]]:
-    # A batch reads few rows of the source table, so the model is handed only those.
-    rows, ids = np.unique(batch.source, return_inverse=True)
-    batch = batch._replace(source=ids.reshape(batch.source.shape))
-    params = {**params, _SOURCE_TABLE: params[_SOURCE_TABLE][rows]}
+    """The same numbers as `autograd.value_and_grad(seq2seq.loss)` gives."""
+    ops, decoder = FUSED if settings.fused else REFERENCE, DECODERS[settings.decoder]
+    rng = np.random.default_rng(seed)
+    previous = fed_words(assemble(ops, decoder, params), batch, settings.teacher_forcing, rng)
+
+    # A batch reads few rows of an embedding table, so the model is handed those rows alone.
+    rows: dict[str, Array] = {}
+    rows["encoder.embedding.weight"], source = _renumbered(batch.source)
+    batch = batch._replace(source=source)
+    if decoder.reads_word and not settings.tied:
+        rows["decoder.embedding.weight"], previous = _renumbered(previous)
 
     def loss(leaves: Params) -> Array:
-        return batch_loss(
-            assemble(FUSED if settings.fused else REFERENCE, DECODERS[settings.decoder], leaves),
-            batch,
-            teacher_forcing=settings.teacher_forcing,
-            dropout=settings.dropout,
-            label_smoothing=settings.label_smoothing,
-            seed=seed,
-        )
+        net = assemble(ops, decoder, leaves)
+        return batch_loss(net, batch, previous, settings.dropout, settings.label_smoothing, rng)
 
-    value, gradients = _value_and_grad(loss, params)
-    return value, {
-        name: Gradient(gradients[name], rows if name == _SOURCE_TABLE else None) for name in params
-    }
+    value, gradients = _value_and_grad(loss, {**params, **{k: params[k][rows[k]] for k in rows}})
+    return value, {name: Gradient(gradients[name], rows.get(name)) for name in params}
+
+
+def _renumbered(ids: Array) -> tuple[Array, Array]:
+    """The distinct ids, and each id's place among them."""
+    distinct, places = np.unique(ids, return_inverse=True)
+    return distinct, places.reshape(ids.shape)
 
 
 def _value_and_grad(f: Callable[[Params], Array], params: Params) -> tuple[float, Params]:

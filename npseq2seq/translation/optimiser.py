@@ -18,7 +18,7 @@ import numpy as np
 from npseq2seq.arrays import Array
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-_BLOCK = 1 << 15  # entries; five such blocks fit a core's cache
+_BLOCK = 1 << 17  # entries: few enough to stay in cache, enough to hide the cost of a NumPy call
 _FLUSH_EVERY = 64  # steps; β₁⁶⁴ ≈ 1e-3, too little to carry a moment from the cut-off to denormal
 
 

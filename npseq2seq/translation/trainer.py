@@ -16,6 +16,7 @@ import numpy as np
 from npseq2seq import seq2seq
 from npseq2seq.arrays import Array, Params
 from npseq2seq.errors import InputError
+from npseq2seq.translation.allocator import keep_freed_memory
 from npseq2seq.translation.batches import IdPair, make_batch, shuffled_batches
 from npseq2seq.translation.checkpoint import Position, TrainingState
 from npseq2seq.translation.gradient import loss_and_gradients
@@ -32,6 +33,7 @@ class DivergedError(InputError):
 
 class Trainer:
     def __init__(self, pairs: Sequence[TokenPair], settings: Settings) -> None:
+        keep_freed_memory()
         self.settings = settings
         self.split = split_by_source(pairs, settings.holdout, settings.validation, settings.seed)
         source = Vocabulary.build((pair[0] for pair in pairs), settings.min_count)
@@ -95,7 +97,7 @@ class Trainer:
         seed = (settings.seed, 2, len(self.history), at.batch)
         with np.errstate(all="ignore"):  # reported below, once and in words
             loss, gradients = loss_and_gradients(self.weights, batch, settings, seed)
-            norm = norm_of(gradients)
+            norm = norm_of(gradients) if settings.clip else 0.0
             self._require_finite(loss + norm)
             self._adam.update(gradients, self._rate(), clip_factor(norm, settings.clip))
         tokens = int(batch.target_lengths.sum())
@@ -113,19 +115,20 @@ class Trainer:
             before = self._average or self.weights
             self._average = {k: kept * before[k] + (1 - kept) * w for k, w in self.weights.items()}
         params = self._average or self.weights
-        with np.errstate(all="ignore"):
-            # The last step's weights have met no data yet, and a broken model must not be saved.
-            self._require_finite(sum(float(np.vdot(w, w)) for w in self.weights.values()))
-            score = self._mean_loss(params, self._validation or self._train[:1])
-            self._require_finite(score)
+        validation_loss = self._mean_loss(params, self._validation) if self._validation else None
         seconds = at.seconds + time.perf_counter() - started
-        validation_loss = score if self._validation else None
         epoch = Epoch(len(self.history) + 1, at.loss_sum / at.tokens, validation_loss, seconds)
         self.history.append(epoch)
         if self.best_epoch is epoch:
             self._best = {name: array.copy() for name, array in params.items()}
         self.position = Position(corpus=at.corpus)
         return epoch
+
+    def check_weights(self) -> None:
+        """Raise if the last step broke the model, which must then not be saved over a good one."""
+        with np.errstate(all="ignore"):
+            self._require_finite(sum(float(np.vdot(w, w)) for w in self.weights.values()))
+        self._mean_loss(self.weights, self._train[:1])
 
     def state(self) -> TrainingState:
         """What `restore` needs besides the model."""
@@ -155,14 +158,14 @@ class Trainer:
         return settings.learning_rate * (min(1.0, left / settings.decay) if settings.decay else 1)
 
     def _mean_loss(self, params: Params, pairs: Sequence[IdPair]) -> float:
-        total = tokens = 0.0
+        decoder, total, tokens = self.settings.decoder, 0.0, 0
         for group in shuffled_batches(pairs, 64, seed=(0,)):
             batch = make_batch(group)
             count = int(batch.target_lengths.sum())
-            loss = seq2seq.loss(
-                params, *batch, decoder=self.settings.decoder, fused=self.settings.fused
-            )
+            with np.errstate(all="ignore"):
+                loss = seq2seq.loss(params, *batch, decoder=decoder, fused=self.settings.fused)
             total, tokens = total + count * float(loss), tokens + count
+        self._require_finite(total)
         return total / tokens
 
     def _require_finite(self, value: float) -> None:

@@ -84,6 +84,7 @@ def _run(
     epochs = trainer.settings.epochs
 
     def save() -> None:
+        trainer.check_weights()
         if out is not None:
             checkpoint.save(out, trainer.model, trainer.state())
 
