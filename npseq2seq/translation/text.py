@@ -83,7 +83,7 @@ def detokenize(
     check_normalisation(normalisation)
     words = [token for token in tokens if token]
     if normalisation != "standard":
-        return " ".join(words)
+        return " ".join("SOS" if word == "<sos>" else word for word in words)
     text, joins_next = "", True
     open_quotes: set[str] = set()
     for index, word in enumerate(words):

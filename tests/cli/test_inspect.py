@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from npseq2seq.cli.main import main
-from npseq2seq.translation.corpus import inspect_pairs
+from npseq2seq.translation.corpus import prepare, read_pairs
 from tests.translation.corpus_samples import PAIRS, lines, saved, zipped
 
 
@@ -27,7 +27,9 @@ def test_json_is_what_python_gives(tmp_path, capsys):
     path = saved(tmp_path, lines() + "stray\n")
     flags = ["--normalisation", "course", "--max-length", "5", "--course-pairs"]
     counts = json.loads(inspect(capsys, path, "--json", *flags)[1])
-    assert counts == inspect_pairs(path, normalisation="course", max_length=5, course_pairs=True)
+    assert counts == read_pairs(path).inspect(
+        normalisation="course", max_length=5, course_pairs=True
+    )
     assert (counts["pairs"], counts["skipped"]) == (1, 5)
 
 
@@ -36,13 +38,13 @@ def test_each_reading_flag_reaches_the_reader(tmp_path, capsys):
     path = saved(tmp_path, zipped({"a.txt": "", "b.txt": table}))
     flags = "--member b.txt --encoding cp1252 --separator ~ --columns 1,3 --header --reverse"
     counts = json.loads(inspect(capsys, path, "--json", *flags.split())[1])
-    assert {**counts, "skipped": 0, "skipped_by_reason": []} == inspect_pairs(PAIRS)
+    assert {**counts, "skipped": 0, "skipped_by_reason": []} == prepare(PAIRS).counts()
 
 
 def test_two_aligned_files(tmp_path, capsys):
     english, french = saved(tmp_path, lines("{0}"), "en"), saved(tmp_path, lines("{1}"), "fr")
     out = inspect(capsys, english, "--target", french, "--json")[1]
-    assert json.loads(out) == inspect_pairs(PAIRS)
+    assert json.loads(out) == prepare(PAIRS).counts()
 
 
 @pytest.mark.parametrize("name", ["missing.txt", ".", "latin.txt"])

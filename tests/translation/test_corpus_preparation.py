@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from npseq2seq.errors import InputError
-from npseq2seq.translation.corpus import inspect_pairs, prepare, read_pairs
+from npseq2seq.translation.corpus import prepare, read_pairs
 from tests.translation.corpus_samples import PAIRS, lines, saved
 
 
@@ -27,7 +27,7 @@ def test_repeats_are_found_after_normalising(tmp_path):
 
 
 def test_counts_tell_words_from_rows():
-    counts = inspect_pairs([("a b", "x"), ("a b", "y z w"), ("A b", "x"), ("", "q")])
+    counts = prepare([("a b", "x"), ("a b", "y z w"), ("A b", "x"), ("", "q")]).counts()
     assert counts == {
         "pairs": 2,
         "sources": 1,
@@ -60,6 +60,7 @@ def test_every_pair_too_long_is_an_error_with_the_count_and_the_flag():
     ("english", "course", "tutorial"),
     [
         ("I'm here.", True, True),
+        ("I'm 19.", True, False),  # "i m ." starts with "i m ", and "i m" does not
         ("He isn't here.", True, True),
         ("She sings.", False, False),
         ("I may go.", False, False),

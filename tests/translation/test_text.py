@@ -119,7 +119,7 @@ def test_wrong_arguments_are_named():
 
 
 def test_translating_does_not_load_the_corpus_reader():
-    code = "import sys, npseq2seq.translation.vocabulary; print(*sys.modules)"
+    code = "import sys, npseq2seq.translator; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "npseq2seq.translation.text" in loaded
-    assert "npseq2seq.translation.corpus" not in loaded
+    assert "npseq2seq.translation.corpus.reading" not in loaded

@@ -126,19 +126,6 @@ def prepare(
     return Corpus(list(kept), normalisation, skipped, repeated, list(file.remarks), unit)
 
 
-def inspect_pairs(
-    pairs: Pairs,
-    *,
-    normalisation: str = "standard",
-    max_length: int = DEFAULT_MAX_LENGTH,
-    course_pairs: bool = False,
-) -> dict[str, Any]:
-    """The counts that `npseq2seq inspect --json` prints."""
-    return prepare(
-        pairs, normalisation=normalisation, max_length=max_length, course_pairs=course_pairs
-    ).counts()
-
-
 def is_course_pair(sides: list[str], openings: tuple[str, ...] = COURSE_OPENINGS) -> bool:
     """The teaching code's filter, on a pair in its `teaching_form`. English may be either side."""
     short = all(side.count(" ") < COURSE_MAX_TOKENS for side in sides)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from typing import Any
 
 from npseq2seq.errors import InputError
 from npseq2seq.files import FilePath
@@ -41,6 +42,12 @@ class PairFile:
     def __repr__(self) -> str:
         skipped = sum(map(len, self.skipped.values()))
         return f"<PairFile {self.name}: {len(self)} pairs, {skipped} lines skipped>"
+
+    def inspect(self, **options: Any) -> dict[str, Any]:
+        """What `npseq2seq inspect --json` prints. Takes normalisation, max_length, course_pairs."""
+        from npseq2seq.translation.corpus.preparation import prepare  # which imports this module
+
+        return prepare(self, **options).counts()
 
     def _skip(self, line: int, reason: str) -> None:
         self.skipped.setdefault(reason, []).append(line)

@@ -1,0 +1,20 @@
+"""npseq2seq export MODEL --out FILE: the weights and vocabularies, for PyTorch."""
+
+import argparse
+import sys
+
+from npseq2seq.cli.out_flags import add_out_flags, check_out
+from npseq2seq.translation import checkpoint
+from npseq2seq.translation.export import export
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model's .npz file")
+    add_out_flags(parser, "FILE", "the .safetensors file to write")
+
+
+def run(args: argparse.Namespace) -> int:
+    check_out(args, args.model)
+    export(checkpoint.load(args.model), args.out)
+    print(f"wrote {args.out}", file=sys.stderr)
+    return 0

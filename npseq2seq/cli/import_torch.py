@@ -1,0 +1,60 @@
+"""npseq2seq import-torch ENCODER DECODER --pairs PAIRS --out MODEL."""
+
+import argparse
+import sys
+
+from npseq2seq.cli.corpus_flags import add_corpus_flags, read_corpus
+from npseq2seq.cli.out_flags import add_out_flags, check_out
+from npseq2seq.seq2seq import DECODERS
+from npseq2seq.translation import checkpoint
+from npseq2seq.translation.text import NORMALISATIONS
+from npseq2seq.translation.torch_import import import_torch
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("encoder", metavar="ENCODER", help="its state_dict: .pth or .safetensors")
+    parser.add_argument("decoder_file", metavar="DECODER", help="likewise; may be the same file")
+    parser.add_argument(
+        "--pairs", required=True, help="the corpus that it was trained on, for the vocabularies"
+    )
+    add_out_flags(parser, "MODEL", "the .npz file to write")
+    parser.add_argument(
+        "--decoder", choices=list(DECODERS), help="which it is (default: told by its layers)"
+    )
+    parser.add_argument(
+        "--normalisation",
+        choices=NORMALISATIONS,
+        help="course for the course and the older tutorial; tutorial for today's, which drops "
+        "full stops (default: the one that fits the checkpoint's sizes)",
+    )
+    parser.add_argument(
+        "--course-pairs",
+        action=argparse.BooleanOptionalAction,
+        help='whether training kept only short pairs that start "I am", "he is", ... '
+        "(default: whichever fits)",
+    )
+    parser.add_argument(
+        "--output-limit",
+        type=int,
+        metavar="N",
+        help="the training code's MAX_LENGTH, where translations are cut (default: 10, or what "
+        "the model or longer pairs show)",
+    )
+    add_corpus_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    check_out(args, args.encoder, args.decoder_file, args.pairs, args.target)
+    model = import_torch(
+        args.encoder,
+        args.decoder_file,
+        read_corpus(args.pairs, args),
+        decoder_name=args.decoder,
+        normalisation=args.normalisation,
+        course_pairs=args.course_pairs,
+        output_limit=args.output_limit,
+        report=lambda line: print(line, file=sys.stderr),
+    )
+    checkpoint.save(args.out, model)
+    print(f"wrote {args.out}", file=sys.stderr)
+    return 0

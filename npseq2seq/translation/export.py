@@ -1,0 +1,38 @@
+"""A model as one .safetensors file. docs/pytorch.md gives the module that loads it."""
+
+import json
+
+import numpy as np
+
+from npseq2seq.errors import require
+from npseq2seq.files import FilePath, atomic_write
+from npseq2seq.seq2seq.parameters import architecture_of
+from npseq2seq.translation.model import Model
+
+EXPORT_VERSION = 1
+
+
+def export(model: Model, path: FilePath) -> None:
+    """Write the weights under PyTorch's names, with the vocabularies and sizes as metadata."""
+    safetensors = require("safetensors.numpy", "export")
+    sizes = architecture_of(model.params, model.settings.decoder)
+    tensors = {name: np.ascontiguousarray(array) for name, array in model.params.items()}
+    if sizes.tied:  # a state_dict lists a shared weight under both names
+        tensors["decoder.out.weight"] = tensors["decoder.embedding.weight"].copy()
+    values = {
+        "format_version": EXPORT_VERSION,
+        "hidden": sizes.hidden,
+        "positions": sizes.positions,
+        "bidirectional": sizes.bidirectional,
+        "tied": sizes.tied,
+        "source_words": model.source.words,
+        "target_words": model.target.words,
+    }
+    metadata = {
+        "format": "pt",
+        "decoder": sizes.decoder,
+        "normalisation": model.settings.normalisation,
+        **{key: json.dumps(value, ensure_ascii=False) for key, value in values.items()},
+    }
+    with atomic_write(path) as file:
+        file.write(safetensors.save(tensors, metadata))

@@ -1,0 +1,74 @@
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+
+from npseq2seq import seq2seq
+from npseq2seq.translation.corpus import prepare
+from npseq2seq.translation.export import export
+from npseq2seq.translation.model import Model
+from npseq2seq.translation.settings import Settings
+from npseq2seq.translation.torch_import import import_torch
+from npseq2seq.translation.vocabulary import Vocabulary
+from npseq2seq.translator import Translator
+from tests.translation.corpus_samples import PAIRS
+
+SHAPES = [
+    (decoder, options)
+    for decoder in seq2seq.DECODERS
+    for options in ({}, {"bidirectional": True, "tied": decoder != "fixed"})
+]
+
+
+def untrained(decoder, dtype="float64", **options):
+    source, target = map(Vocabulary.build, zip(*prepare(PAIRS).pairs, strict=True))
+    params = seq2seq.init(
+        len(source), len(target), decoder=decoder, hidden=7, positions=9, dtype=dtype, **options
+    )
+    return Model(params, source, target, Settings(decoder, 7, **options), output_limit=6)
+
+
+@pytest.fixture(scope="module")
+def load():
+    """The function that the documentation gives."""
+    page = (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text(encoding="utf-8")
+    namespace = {}
+    exec(re.search(r"```python\n(import json.*?)```", page, re.DOTALL)[1], namespace)
+    return namespace["load"]
+
+
+@pytest.mark.parametrize(("decoder", "options"), SHAPES)
+def test_the_documented_module_loads_strictly_and_agrees(tmp_path, load, decoder, options):
+    model = untrained(decoder, **options)
+    export(model, tmp_path / "model.safetensors")
+    module = load(tmp_path / "model.safetensors")
+    rng = np.random.default_rng(0)
+    ids = rng.integers(0, 12, (3, 6)), np.array([2, 5, 1]), rng.integers(0, 12, (3, 4))
+    expected, _ = seq2seq.forward(model.params, *ids, decoder=decoder)
+    found = module(*map(torch.from_numpy, ids)).detach().numpy()
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(("decoder", "options"), SHAPES)
+def test_an_export_comes_back_as_the_same_model(tmp_path, decoder, options):
+    model, path = untrained(decoder, "float32", **options), tmp_path / "model.safetensors"
+    export(model, path)
+    back = import_torch(path, path, PAIRS, output_limit=6)
+    sources = [source for source, _ in PAIRS]
+    assert Translator(back).translate(sources) == Translator(model).translate(sources)
+    for name, weight in model.params.items():
+        np.testing.assert_array_equal(back.params[name], weight, strict=True)
+
+
+def test_the_metadata_holds_the_vocabularies_and_a_version(tmp_path):
+    model = untrained("dot")
+    export(model, tmp_path / "model.safetensors")
+    with safe_open(tmp_path / "model.safetensors", "numpy") as file:
+        metadata = file.metadata()
+    assert json.loads(metadata["source_words"]) == list(model.source.words)
+    assert json.loads(metadata["target_words"])[:5] == ["<sos>", "<eos>", "je", "suis", "fatigué"]
+    assert (metadata["format_version"], metadata["normalisation"]) == ("1", "standard")
