@@ -23,7 +23,7 @@ GRU_EQUATIONS = (
     "n = tanh(W_{in} x + b_{in} + r ⊙ (W_{hn} h + b_{hn}))",
     "h′ = (1 − z) ⊙ n + z ⊙ h",
 )
-EMBEDDING = "x_j = E_s[id_j]"
+EMBEDDING = "x_j = E_s[w_j]"
 OVER_SOURCE = ("scores", "α")  # these hold a number for each source word
 OUTPUT = "p_t"
 _MOST_KEYS = 16  # listed at one step

@@ -94,7 +94,7 @@ def _embeddings(trace: Trace) -> Iterator[str]:
     margin = max(_widest(words), len("token"))
     yield _with_shape(stages.EMBEDDING, trace.source_embeddings)
     yield ""
-    yield f"  j  {left('token', margin)}     id    x_j"
+    yield f"  j  {left('token', margin)} id w_j    x_j"
     for j, (word, row) in enumerate(zip(words, trace.source_ids, strict=True)):
         start = f"{j + 1:3}  {left(word, margin)} {row:6}  "
         yield start + _vector(trace.source_embeddings[j], WIDTH - width(start))
