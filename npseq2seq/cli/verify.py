@@ -1,0 +1,25 @@
+"""npseq2seq verify: judge a port's results on a vector file, and name its mistake."""
+
+import argparse
+
+from npseq2seq.oracle import verify
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("vectors", metavar="VECTORS", help="a file from `npseq2seq vectors`")
+    parser.add_argument(
+        "results",
+        metavar="RESULTS",
+        help="your results: .npz, JSON, or lines such as `case0/outputs/h_next 0.25 -0.5 ...`",
+    )
+    parser.add_argument(
+        "--save-failure", metavar="FILE", help="write the smallest failing case (.npz, .json, .h)"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    verdict = verify(args.vectors, args.results)
+    print(verdict)
+    if args.save_failure and verdict.failure:
+        verdict.failure.save(args.save_failure)
+    return 0 if verdict else 1

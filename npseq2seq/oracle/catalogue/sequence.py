@@ -1,0 +1,199 @@
+"""Mistakes in running a GRU over a sequence."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+
+import autograd.numpy as np
+
+from npseq2seq.arrays import Array
+from npseq2seq.oracle.catalogue.entry import Cause, Variant
+from npseq2seq.oracle.problem import Problem
+
+
+def _both_ways(problem: Problem) -> bool:
+    return problem.bidirectional
+
+
+def _needs(both_ways: bool, stacked: bool) -> Callable[[Problem], bool]:
+    return lambda problem: problem.bidirectional >= both_ways and (problem.layers > 1) >= stacked
+
+
+def _flipped(first: int, within_length: bool, inner_layers: bool) -> Callable[..., list[Array]]:
+    """Reverse the time axis of each direction from the `first` on."""
+
+    def flip(ways: list[Array], lengths: Array, last: bool) -> list[Array]:
+        if not (last or inner_layers):
+            return ways
+        rows, t = np.arange(len(lengths))[:, None], np.arange(ways[0].shape[1])
+        ends = lengths[:, None] if within_length else len(t)
+        places = np.where(t < ends, ends - 1 - t, t)
+        return ways[:first] + [states[rows, places] for states in ways[first:]]
+
+    return flip
+
+
+def _swapped(ways: list[Array], last: bool, inner_layers: bool) -> Array:
+    return np.concatenate(ways[::-1] if last or inner_layers else ways, axis=-1)
+
+
+def _interleaved(ways: list[Array], last: bool) -> Array:
+    joined = np.stack(ways, axis=-1) if last else np.concatenate(ways, axis=-1)
+    return np.reshape(joined, (*joined.shape[:2], -1))
+
+
+def _state_orders(
+    words: str, both_ways: bool, stacked: bool, arrange: Callable[[Array], Array]
+) -> list[Variant]:
+    """`arrange` reorders the (layers, directions) grid of cells: for h_n alone, then h0 too."""
+
+    def order(states: Array, layers: int) -> Array:
+        return arrange(np.arange(len(states)).reshape(layers, -1)).ravel()
+
+    def write(h_n: Array, layers: int) -> Array:
+        return h_n[order(h_n, layers)]
+
+    def read(h0: Array, layers: int) -> Array:
+        return h0[np.argsort(order(h0, layers))]
+
+    when = _needs(both_ways, stacked)
+    return [
+        Variant(f"h_n has {words}", when=when, write_h_n=write),
+        Variant(f"h0 and h_n have {words}", when=when, write_h_n=write, read_h0=read),
+    ]
+
+
+CAUSES = [
+    Cause(
+        "initial-state-ignored",
+        ("gru",),
+        "This starts from zero whatever h0 is.",
+        expected="h_0 = h0, and zero only when h0 is None",
+        fix="Start each layer and direction from its row of h0. "
+        "If yours takes none, check with initial_state=False.",
+        variants=[Variant("h_0 = 0", initial=lambda h0: 0 * h0)],
+    ),
+    Cause(
+        "state-not-carried",
+        ("gru",),
+        "Every step is given the initial state.",
+        expected="h_t = GRU(x_t, h_{t−1})",
+        fix="Assign each step's result to the state that the next step reads.",
+        variants=[
+            Variant("h_t = GRU(x_t, h_0)", previous=lambda h, h0: h0),
+            Variant(
+                "h_t = GRU(x_t, h_0), and h_n = h_0",
+                previous=lambda h, h0: h0,
+                final=lambda h, h0: h0,
+            ),
+        ],
+    ),
+    Cause(
+        "outputs-reversed",
+        ("gru",),
+        "Outputs come backwards in time.",
+        expected="outputs[:, t] is the state after reading x[:, t], in both directions",
+        fix="Store each state at the index of the input that it has just read. If you reverse a "
+        "sequence to run it, reverse the results again, within its own length.",
+        variants=[
+            Variant(
+                ("the reverse direction's outputs" if first else "all outputs")
+                + " are reversed"
+                + " within each length" * within
+                + ", in every layer" * inner,
+                when=_needs(bool(first), inner),
+                time_order=_flipped(first, within, inner),
+            )
+            for first, within, inner in product((0, 1), (False, True), (False, True))
+        ],
+    ),
+    Cause(
+        "padding-not-skipped",
+        ("gru",),
+        "This runs on through the padding, as if every sequence had the full length.",
+        expected="past its length a sequence keeps its state, and its outputs are 0",
+        fix="Update the state only where t < length. In PyTorch, use pack_padded_sequence; in "
+        "ONNX, give sequence_lens. If yours takes none, check with lengths=False.",
+        variants=[
+            Variant(
+                f"h_t = GRU(x_t, h_{{t−1}}) at padded steps too{words}",
+                when=_needs(False, each),
+                stops_at_end=(False, False),
+                zeroes_padding=(each, each),
+                zeroes_last_layer=last,
+            )
+            for words, each, last in [
+                ("", False, False),
+                (", and only the outputs are zeroed", False, True),
+                (", and only each layer's outputs are zeroed", True, True),
+            ]
+        ],
+    ),
+    Cause(
+        "reverse-starts-in-padding",
+        ("gru",),
+        "The reverse direction reads the padding before it reaches the sequence.",
+        expected="the reverse direction starts at t = length − 1",
+        fix="Reverse each sequence within its own length, or hold the state while t ≥ length.",
+        variants=[
+            Variant(
+                f"the reverse direction starts at t = S − 1{words}",
+                when=_both_ways,
+                stops_at_end=(True, False),
+                zeroes_padding=(True, each),
+                zeroes_last_layer=last,
+            )
+            for words, each, last in [
+                ("", True, True),
+                (", and its padded outputs are kept", False, False),
+                (", and inner layers' padded outputs are kept", False, True),
+            ]
+        ],
+    ),
+    Cause(
+        "state-order",
+        ("gru",),
+        "The right states are in other places.",
+        expected="h_n[layer·D + direction], and outputs = [forward; reverse] on the last axis",
+        fix="Stack the final states layer by layer, forward before reverse, and join the outputs "
+        "in that order.",
+        variants=[
+            *_state_orders("the reverse direction first", True, False, lambda g: g[:, ::-1]),
+            *_state_orders("the last layer first", False, True, lambda g: g[::-1]),
+            *_state_orders("all states in the opposite order", True, True, lambda g: g[::-1, ::-1]),
+            *_state_orders("all forward states, then all reverse ones", True, True, lambda g: g.T),
+            Variant(
+                "h_n is laid out as (B, layers·D, H)",
+                when=lambda problem: len(problem.suffixes) > 1,
+                write_h_n=lambda h_n, layers: np.reshape(np.swapaxes(h_n, 0, 1), h_n.shape),
+            ),
+            *(
+                Variant(
+                    "outputs = [reverse; forward]" + ", in every layer" * inner,
+                    when=_needs(True, inner),
+                    join=partial(_swapped, inner_layers=inner),
+                )
+                for inner in (False, True)
+            ),
+            Variant("the directions' outputs are interleaved", when=_both_ways, join=_interleaved),
+        ],
+    ),
+    Cause(
+        "bptt-truncated",
+        ("gru_cell", "gru"),
+        "The backward pass sends no gradient to the previous state.",
+        expected="∂L/∂h_{t−1} gains z ⊙ ∂L/∂h_t, and what flows through W_hr, W_hz and W_hn",
+        fix="Carry dh from each step to the one before, and add it to that step's own gradient. "
+        "Look for a detach, or a dh that is overwritten.",
+        variants=[
+            Variant(
+                "∂h_t/∂h_{t−1} = 0" + ", except at the first step" * first,
+                truncated=True,
+                reaches_h0=first,
+                crosses_padding=crosses,
+            )
+            for first, crosses in product((False, True), (True, False))
+        ],
+        passes=("backward",),
+    ),
+]
