@@ -74,7 +74,7 @@ class Search:
             group = groups.popleft()
             line = self.line(group.where, uphill)
             slope = self.method.measure(line, found.noise)
-            found.noise = max(found.noise, slope.noise)
+            found.noise = max(found.noise, slope.background)
             spent += 1
             room = self.budget - spent - len(groups)
             if slope.gap and group.where.size > 1:
@@ -142,7 +142,9 @@ class Search:
     def _refine(self, group: _Group, line: Line, slope: Slope, tolerance: float) -> list[_Group]:
         """Smaller groups to probe again, if a few entries may have forced a short step on all."""
         where = group.where
-        stale = 0 if tolerance < group.tolerance / 8 else group.stale + 1
+        mixed = where.size <= SCAN and peak(line.start) > 1e3 * np.abs(line.start).min() > 0
+        better = tolerance < group.tolerance / 8 or group.tolerance == np.inf
+        stale = 0 if better or mixed else group.stale + 1
         short = slope.limit.step * np.sqrt(where.size) < line.eps**0.25 * line.reach
         doubtful = tolerance > slope.error or tolerance > 1e-3 * peak(line.gradient) > 0
         if where.size == 1 or stale > 2 or not (short or doubtful):

@@ -22,6 +22,7 @@ class Slope:
     kind: int = CENTRAL
     limit: Limit = Limit()
     flat: bool = False  # no step changed f at all
+    background: float = 0.0  # the noise, if it is surely rounding and so holds on other lines
 
     def excess(self, claimed: float) -> float:
         """How far `claimed` lies outside the one-sided slopes."""
@@ -142,6 +143,8 @@ def _within_reason(ladder: _Ladder, slope: Slope) -> Slope:
     """Widen the error of a slope of zero that may only mean that every step was too long."""
     line, variation = ladder.line, ladder.variation
     noise = max(slope.noise, line.floor)
+    if noise <= max(1e3 * line.floor, 1e-5 * variation):
+        slope = replace(slope, background=slope.noise)
     if abs(slope.value) + slope.gap > 4 * slope.error:
         return slope
     if noise > max(1e-4 * variation, 100 * line.floor) and (
