@@ -119,8 +119,10 @@ def teaching_form(sentence: str, normalisation: str) -> str:
     """
     text = sentence.lower().strip()
     if not text.isascii():
-        parts = unicodedata.normalize("NFD", text)
-        text = "".join(part for part in parts if unicodedata.category(part) != "Mn")
+        text = unicodedata.normalize("NFD", text)
+        for character in set(text):
+            if character > "\x7f" and unicodedata.category(character) == "Mn":  # an accent
+                text = text.replace(character, "")
     for mark in ".!?":
         text = text.replace(mark, " " + mark)
     if normalisation == "course":

@@ -15,6 +15,7 @@ from npseq2seq.translation.text import check_normalisation, teaching_form, token
 from npseq2seq.translation.vocabulary import Vocabulary
 
 # Name → the openings that a short pair must have; None keeps every pair.
+# Our own training, which alone has standard normalisation, knows the first two.
 _CHOICES = {
     "all pairs": None,
     "the course's pairs": COURSE_OPENINGS,
@@ -51,23 +52,25 @@ def rebuild(
     likeliest: str,
 ) -> Rebuilt:
     """The reading of `file` whose vocabularies have `sizes` rows, among those the user allows."""
-    order = dict.fromkeys([normalisation or likeliest, "course", "tutorial", "standard"])
-    readings = [reading for name in order for reading in _readings(file, name)]
-    allowed = [
-        reading
-        for reading in readings
-        if normalisation in (None, reading.normalisation)
-        and course_pairs in (None, reading.course_pairs)
-    ]
-    fitting = [reading for reading in allowed if reading.sizes == sizes]
-    if not fitting:
+    readings: list[Rebuilt] = []
+    allowed: list[Rebuilt] = []
+    for name in dict.fromkeys([normalisation or likeliest, "course", "tutorial", "standard"]):
+        found = list(_readings(file, name))
+        readings += found
+        if normalisation in (None, name):
+            allowed += [
+                reading for reading in found if course_pairs in (None, reading.course_pairs)
+            ]
+        if fitting := [reading for reading in allowed if reading.sizes == sizes]:
+            break
+    else:
         raise InputError(_mismatch(file, sizes, allowed, readings))
     best = fitting[0]
     for other in fitting:
         if (other.source, other.target) != (best.source, best.target):
             warnings.warn(
                 f"took {best}, but {other} fits the checkpoint too, with other words; "
-                "--normalisation and --course-pairs choose",
+                "if that is the one, give --course-pairs, or a file of those pairs alone",
                 stacklevel=4,
             )
             break
@@ -78,16 +81,17 @@ def _readings(file: PairFile, normalisation: str) -> Iterator[Rebuilt]:
     check_normalisation(normalisation)
     form = "tutorial" if normalisation == "tutorial" else "course"
     raw = list(dict.fromkeys(file.pairs))
-    forms = [[teaching_form(side, form) for side in pair] for pair in raw]
+    forms = [(teaching_form(source, form), teaching_form(target, form)) for source, target in raw]
     if normalisation == "standard":
         tokens = [(tokenize(source), tokenize(target)) for source, target in raw]
     else:  # not `tokenize`: even a sentence with no letters gave the teaching code an empty word
         tokens = [(tuple(source.split(" ")), tuple(target.split(" "))) for source, target in forms]
-    for choice, openings in _CHOICES.items():
+    choices = list(_CHOICES.items())
+    for choice, openings in choices[:2] if normalisation == "standard" else choices:
         pairs = [
             pair
             for pair, sides in zip(tokens, forms, strict=True)
-            if openings is None or is_course_pair(sides, openings)
+            if openings is None or is_course_pair(*sides, openings)
         ]
         source, target = (Vocabulary.build(pair[side] for pair in pairs) for side in (0, 1))
         yield Rebuilt(normalisation, choice, pairs, source, target)

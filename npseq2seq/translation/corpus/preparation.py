@@ -97,7 +97,9 @@ def prepare(
 
     def judge(pair: tuple[str, str]) -> tuple[Tokens, Tokens] | str:
         """A pair's tokens, or the reason to skip it."""
-        if course_pairs and not is_course_pair([teaching_form(side, form) for side in pair]):
+        if course_pairs and not is_course_pair(
+            teaching_form(pair[0], form), teaching_form(pair[1], form)
+        ):
             return "not among the course's pairs; see --course-pairs"
         source, target = (tokenize(side, normalisation) for side in pair)
         if normalisation != "standard" and any(map(_lost_its_letters, pair, (source, target))):
@@ -126,10 +128,10 @@ def prepare(
     return Corpus(list(kept), normalisation, skipped, repeated, list(file.remarks), unit)
 
 
-def is_course_pair(sides: list[str], openings: tuple[str, ...] = COURSE_OPENINGS) -> bool:
+def is_course_pair(source: str, target: str, openings: tuple[str, ...] = COURSE_OPENINGS) -> bool:
     """The teaching code's filter, on a pair in its `teaching_form`. English may be either side."""
-    short = all(side.count(" ") < COURSE_MAX_TOKENS for side in sides)
-    return short and any(side.startswith(openings) for side in sides)
+    opens = source.startswith(openings) or target.startswith(openings)
+    return opens and max(source.count(" "), target.count(" ")) < COURSE_MAX_TOKENS
 
 
 def as_pair_file(pairs: Pairs) -> PairFile:
