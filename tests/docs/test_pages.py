@@ -1,0 +1,43 @@
+import pytest
+
+from tests.docs.pages import PAGES, name_of, run_page
+
+
+@pytest.mark.filterwarnings("ignore::npseq2seq.UnknownWordWarning")  # the tiny corpus has few words
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_code_runs(page, scratch):
+    run_page(page)
+
+
+def write_page(folder, *blocks):
+    page = folder / "page.md"
+    page.write_text("".join(f"```{fence}\n{text}\n```\n\n" for fence, text in blocks), "utf-8")
+    return page
+
+
+def test_blocks_run_in_order_in_one_folder_and_namespace(scratch):
+    page = write_page(
+        scratch,
+        ("python", "word = 'été'"),
+        ("sh", "pip install \\\n  nothing\nmake nothing\nnpseq2seq --version > version.txt"),
+        ("python", "print(word, open('version.txt').read().split()[0])"),
+        ("text output", "été npseq2seq"),
+    )
+    run_page(page)
+    assert (scratch / "version.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("blocks", "complaint"),
+    [
+        ([("python", "assert 1 == 2, 'a wrong claim'")], "a wrong claim"),
+        ([("sh", "false | cat\ntrue")], "page.md:1: status 1"),
+        ([("python", "print(1)"), ("text output", "2")], "page.md:5: the code printed"),
+        ([("python from=npseq2seq/ops/gru.py", "r = 1")], "no longer in"),
+        ([("bash", "true")], "write python or sh"),
+        ([("python", "1\n```")], "not closed"),
+    ],
+)
+def test_a_wrong_page_fails(scratch, blocks, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        run_page(write_page(scratch, *blocks))
