@@ -2,23 +2,27 @@
 
     python -m benchmarks.oracle_diagnosis [--first-seed N] [--seeds N] [--dtypes ...] [--kinds ...]
 
-Each seed gives new probes and new ports: for every operator two right ones, every single cause,
-and some pairs and triples. A diagnosis counts only if its set of causes equals the planted set.
+Each seed gives new probes and new ports: right ones, every single cause, some pairs and triples,
+and mistakes that the catalogue does not hold. A diagnosis counts only if its set of causes equals
+the planted set, which for the last kind is empty.
 """
 
 import argparse
 import random
 import time
 from collections import Counter
+from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
 
 import npseq2seq as ns
+from benchmarks.oracle_loops import ODDITIES, Loops
 from benchmarks.oracle_ports import BACKWARD, PLANTABLE, Port
 
 DTYPES = ["float64", "float32", "float16", "bfloat16"]
-KINDS = ["right", "single", "combination"]
+KINDS = ["right", "single", "combination", "uncatalogued"]
 COMBINATIONS = {"gru_cell": 4, "gru": 6, "attention": 4, "embedding": 1}  # for each seed
 
 
@@ -62,13 +66,21 @@ def can_be_told_apart(operator, causes, seed):
 
 
 def trials(kind, seed):
-    """(operator, planted causes, the port's seed)."""
+    """Functions from a dtype to a port."""
     rng = random.Random(f"{kind} {seed}")
+
+    def port(operator, causes, style):
+        return lambda dtype: Port(operator, causes, dtype, style)
+
     for operator, plantable in PLANTABLE.items():
         if kind == "right":
-            yield from ((operator, set(), rng.getrandbits(32)) for _ in range(2))
+            yield port(operator, set(), rng.getrandbits(32))
+            if operator in ODDITIES:
+                yield partial(Loops, operator, truncate=seed % 2)
         elif kind == "single":
-            yield from ((operator, {cause}, rng.getrandbits(32)) for cause in plantable)
+            yield from (port(operator, {cause}, rng.getrandbits(32)) for cause in plantable)
+        elif kind == "uncatalogued":
+            yield from (partial(Loops, operator, oddity=odd) for odd in ODDITIES.get(operator, []))
         else:
             for number in range(COMBINATIONS[operator]):
                 while True:
@@ -76,10 +88,10 @@ def trials(kind, seed):
                     style = rng.getrandbits(32)
                     if can_be_told_apart(operator, causes, style):
                         break
-                yield operator, causes, style
+                yield port(operator, causes, style)
 
 
-def check(port, seed):
+def check(port, seed, backward):
     """The verdict, and the oracle's own processor time."""
     own = [0.0]
 
@@ -93,7 +105,7 @@ def check(port, seed):
 
         return call
 
-    vjp = timed(port.vjp) if port.causes & BACKWARD or not port.causes else None
+    vjp = timed(port.vjp) if backward else None
     start = time.thread_time()
     run = getattr(ns.oracle, f"check_{port.operator}")
     verdict = run(timed(port.fn), vjp=vjp, seed=seed, **port.options)
@@ -111,18 +123,18 @@ def main():
     tried, right, seconds = Counter(), Counter(), []
     for seed in range(args.first_seed, args.first_seed + args.seeds):
         for kind in args.kinds:
-            for operator, causes, style in trials(kind, seed):
-                for dtype in args.dtypes:
-                    verdict, spent = check(Port(operator, causes, dtype, style), seed)
-                    seconds.append(spent)
-                    good = verdict.causes == causes and verdict.ok == (not causes)
-                    tried[dtype, kind] += 1
-                    right[dtype, kind] += good
-                    if not good:
-                        said = "pass" if verdict.ok else sorted(verdict.causes)
-                        print(
-                            f"missed: {operator} {dtype} {seed} {style} {sorted(causes)} as {said}"
-                        )
+            for make, dtype in product(trials(kind, seed), args.dtypes):
+                port = make(dtype)
+                verdict, spent = check(port, seed, kind == "right" or port.causes & BACKWARD)
+                seconds.append(spent)
+                good = verdict.causes == port.causes and verdict.ok == (kind == "right")
+                tried[dtype, kind] += 1
+                right[dtype, kind] += good
+                if not good:
+                    planted = sorted(port.causes) or getattr(port, "oddity", None) or "right"
+                    said = "a pass" if verdict.ok else sorted(verdict.causes)
+                    style = getattr(port, "seed", "loops")
+                    print(f"missed: {port.operator} {dtype} {seed} {style}: {planted} as {said}")
     print("| dtype | " + " | ".join(args.kinds) + " |")
     for dtype in args.dtypes:
         cells = (f"{right[dtype, kind]} of {tried[dtype, kind]}" for kind in args.kinds)

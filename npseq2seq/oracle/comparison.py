@@ -80,11 +80,14 @@ def mismatches(
         return []
     expected, errors = _errors(problem, guess, seen, backward)
     terms, steps = problem.work(probe.inputs, backward)
+    cancelled = _cancelled(problem, probe) if backward and problem.operator == "attention" else {}
 
     def beyond(moves: Arrays) -> list[Mismatch]:
         found = []
         for name, error in errors.items():
-            allowed = tolerance(expected[name], moves[name], problem.dtype, terms, steps)
+            allowed = tolerance(
+                expected[name], moves[name] + cancelled.get(name, 0), problem.dtype, terms, steps
+            )
             if backward:  # it inherits the forward errors, and subtracts near neighbours: 1 − z
                 allowed = 4 * allowed
             elif problem.operator == "embedding":  # a look-up rounds nothing; printing it may
@@ -105,3 +108,11 @@ def mismatches(
         return []
     arrays = probe.inputs | probe.cotangents
     return beyond(sensitivity(moved, arrays, expected, problem.dtype, 3 if backward else 6))
+
+
+def _cancelled(problem: Problem, probe: Probe) -> dict[str, float]:
+    """Where one key takes all the weight, dα − Σ α dα is 0 whatever the inputs, so no sensitivity
+    shows it. Yet it is a difference of two rounded numbers, whose size reaches dq and dk."""
+    q, k, v = (probe.inputs[name] for name in "qkv")
+    size = abs(problem.scale_for(k.shape[2])) * np.abs(probe.cotangents["context"] @ v.mT).mean()
+    return {"q": size * np.abs(k).mean(), "k": size * np.abs(q).mean()}

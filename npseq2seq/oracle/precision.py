@@ -15,14 +15,14 @@ Arrays: TypeAlias = dict[str, Array]
 class Precision(NamedTuple):
     storage: str  # the NumPy dtype that holds its numbers
     unit: float  # u: rounding to nearest errs by at most u · |x|
-    slack: float  # exp and tanh err by a few u in wide types; 16-bit code computes them wider
+    slack: float  # room for a library's exp and tanh, or for rounding towards zero
 
 
 PRECISIONS = {
     "float64": Precision("float64", 2.0**-53, 16),
     "float32": Precision("float32", 2.0**-24, 4),
     "float16": Precision("float16", 2.0**-11, 1.5),
-    "bfloat16": Precision("float32", 2.0**-8, 1),
+    "bfloat16": Precision("float32", 2.0**-8, 1.25),
 }
 
 

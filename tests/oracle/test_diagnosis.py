@@ -1,0 +1,144 @@
+"""Ports that were written apart from the catalogue."""
+
+import numpy as np
+import pytest
+
+import npseq2seq as ns
+from benchmarks.oracle_loops import Loops
+from benchmarks.oracle_ports import BACKWARD, PLANTABLE, SEQUENCE, Port
+from npseq2seq.oracle import search
+from npseq2seq.oracle.catalogue import CAUSES
+
+DTYPES = ["float64", "float32", "float16", "bfloat16"]
+SINGLES = [
+    (operator, cause)
+    for operator, causes in PLANTABLE.items()
+    for cause in (SEQUENCE if operator == "gru" else causes)
+]
+
+
+def check(port, backward=False, **options):
+    vjp = port.vjp if backward or port.causes & BACKWARD else None
+    return getattr(ns.oracle, f"check_{port.operator}")(port.fn, vjp=vjp, **port.options, **options)
+
+
+def test_every_cause_is_planted_below():
+    assert {cause for _, cause in SINGLES} == {cause.identifier for cause in CAUSES}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("operator", ["gru_cell", "attention", "embedding"])
+def test_right_code_passes_forward_and_backward(operator, dtype):
+    verdict = check(Port(operator, (), dtype, seed=DTYPES.index(dtype)), backward=True)
+    assert verdict.ok and verdict and verdict.causes == set() and verdict.failure is None
+
+
+@pytest.mark.parametrize("operator", ["gru", "attention"])
+def test_bfloat16_loops_that_round_towards_zero_pass(operator):
+    assert check(Loops(operator, "bfloat16", truncate=True), backward=True)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
+@pytest.mark.parametrize(("operator", "cause"), SINGLES)
+def test_each_cause_is_named_alone(operator, cause, dtype):
+    small = {"layers": 1} if operator == "gru" else {}
+    verdict = check(Port(operator, {cause}, dtype, seed=len(dtype), **small))
+    assert not verdict and verdict.causes == {cause}, verdict
+
+
+@pytest.mark.parametrize(
+    ("operator", "causes", "dtype", "style"),
+    [
+        ("gru_cell", "gate-order update-flipped", "float64", 703974068),  # not σ(−x)
+        ("gru_cell", "gate-order bias-gate-order", "bfloat16", 2309625636),  # they cancel in part
+        ("gru_cell", "bias-gate-order gate-activation weights-transposed", "float32", 1607180282),
+        ("gru", "reset-before bptt-truncated padding-not-skipped", "float32", 2667932047),
+        ("attention", "scale mask-inverted softmax-overflow", "float16", 1),
+        ("attention", "softmax-axis mask-multiplied softmax-diagonal-only", "float64", 571534023),
+        ("embedding", "index-offset repeats-not-summed", "float32", 1),
+    ],
+)
+def test_combinations_are_named(operator, causes, dtype, style):
+    assert check(Port(operator, causes.split(), dtype, style)).causes == set(causes.split())
+
+
+def cell_with(gate=lambda x: 1 / (1 + np.exp(-x)), blocks="rzn"):
+    def cell(p, x, h):
+        i = dict(zip(blocks, np.split(x @ p["weight_ih"].T + p["bias_ih"], 3, 1), strict=True))
+        s = dict(zip(blocks, np.split(h @ p["weight_hh"].T + p["bias_hh"], 3, 1), strict=True))
+        r, z = gate(i["r"] + s["r"]), gate(i["z"] + s["z"])
+        return z * h + (1 - z) * np.tanh(i["n"] + r * s["n"])
+
+    return cell
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        (cell_with(blocks="znr"), "the blocks are z, n, r"),
+        (cell_with(lambda x: np.clip(0.2 * x + 0.5, 0, 1)), "clip(0.2·x + 0.5, 0, 1)"),
+        (cell_with(lambda x: 1 / (1 + np.exp(-1.702 * x))), "σ(1.702·x)"),
+        (cell_with(lambda x: 1 / (1 + np.exp(x))), "σ(-1·x)"),
+    ],
+)
+def test_orders_and_constants_are_fitted(cell, words):
+    (finding,) = ns.oracle.check_gru_cell(cell).findings
+    assert words in finding.computes and not finding.convention
+
+
+def test_a_constant_scale_is_fitted():
+    verdict = ns.oracle.check_attention(
+        lambda q, k, v, mask: ns.attention(q, k, v, mask=mask, scale=0.37)[0], scale="sqrt"
+    )
+    (finding,) = verdict.findings
+    assert (finding.computes, finding.expected) == ("scores = 0.37 · Q Kᵀ", "scores = 1/√d · Q Kᵀ")
+
+
+def test_a_matrix_that_fits_only_when_square_is_named_from_the_probes_that_ran():
+    def cell(p, x, h):
+        blocks = np.concatenate([block.T for block in np.split(p["weight_ih"], 3)])
+        return cell_with()(p | {"weight_ih": blocks}, x, h)
+
+    verdict = ns.oracle.check_gru_cell(cell)
+    assert verdict.causes == {"weights-transposed"} and "raised ValueError" in str(verdict)
+
+
+def test_a_stray_1e_8_fails_in_float64_and_gets_no_cause():
+    verdict = ns.oracle.check_gru_cell(lambda *args: cell_with()(*args) + 1e-8)
+    assert not verdict and not verdict.causes
+    assert "Nothing in the catalogue" in str(verdict) and "would pass as float32" in str(verdict)
+
+
+def test_no_cause_is_invented_in_bfloat16():
+    verdict = check(Loops("attention", "bfloat16", oddity="one added to the denominator"))
+    assert not verdict and not verdict.causes
+
+
+def test_a_search_that_runs_out_of_time_says_so(monkeypatch):
+    monkeypatch.setattr(search, "SECONDS", -1)
+    verdict = ns.oracle.check_gru_cell(cell_with(blocks="zrn"))
+    assert not verdict and not verdict.causes and "ran out of time" in str(verdict)
+
+
+def test_an_unknown_backward_mistake_is_located_but_not_named():
+    port = Port("attention", seed=1)
+
+    def vjp(*args):
+        dq, dk, dv, _ = port.vjp(*args)
+        return dq, 2 * dk, dv, None
+
+    verdict = ns.oracle.check_attention(port.fn, vjp=vjp, **port.options)
+    assert not verdict.causes and verdict.failure.result == "gradient of k"
+    assert "gradient of k: 2 times the right value" in str(verdict)
+
+
+def test_nan_gradients_from_a_blind_row_are_named_though_the_outputs_are_right():
+    port = Port("attention", seed=1)
+
+    def vjp(cotangent, q, k, v, mask):
+        dq, dk, dv, _ = port.vjp(cotangent, q, k, v, mask)
+        if mask is not None:
+            dk[~mask.any(2).all(1)] = np.nan
+        return dq, dk, dv, None
+
+    assert ns.oracle.check_attention(port.fn, vjp=vjp, **port.options).causes == {"masked-row"}
