@@ -15,9 +15,9 @@ _GAP = '<mspace width="0.2em"></mspace>'
 
 
 def math(equation: str) -> str:
-    """MathML cannot break a line, so the equation comes in pieces, cut before each = and +."""
-    pieces = re.split(r" (?=[=+] )", equation)
-    joined = "<wbr>".join(
+    """MathML cannot break a line, so the equation comes in pieces that a line may end between."""
+    pieces = re.split(r" (?=[=+] )|(?<=[,;]) ", equation)
+    joined = "<wbr>".join(  # the empty row makes a leading + or = space itself as an infix
         f"<math>{'<mrow></mrow>' if number else ''}{_row(piece)}</math>"
         for number, piece in enumerate(pieces)
     )

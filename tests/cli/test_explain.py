@@ -1,0 +1,60 @@
+import sys
+
+import pytest
+
+from npseq2seq.cli.main import main
+from npseq2seq.study.page import page
+from npseq2seq.study.trace import trace
+from npseq2seq.translation import checkpoint
+from tests.study.models import SENTENCE, small_model
+
+
+@pytest.fixture(autouse=True)
+def models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for decoder in ("dot", "fixed"):
+        checkpoint.save(f"{decoder}.npz", small_model(decoder, dtype="float32"))
+
+
+def test_it_prints_the_trace_and_writes_both_files(tmp_path, capsys):
+    assert main(["explain", "dot.npz", SENTENCE, "--html", "é.html", "--attention", "a.png"]) == 0
+    traced = trace(checkpoint.load("dot.npz"), SENTENCE)
+    assert capsys.readouterr() == (f"{traced}\n", "wrote é.html\nwrote a.png\n")
+    assert (tmp_path / "é.html").read_text(encoding="utf-8") == page(traced)
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_a_terminal_gets_colour_unless_it_declines(capsys, monkeypatch, no_color, coloured):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("NO_COLOR", no_color)
+    assert main(["explain", "dot.npz", SENTENCE]) == 0
+    assert ("\x1b[" in capsys.readouterr().out) == coloured
+
+
+def test_the_page_needs_no_matplotlib_and_an_unknown_word_is_noted(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert main(["explain", "fixed.npz", "The zebra.", "--html", "page.html"]) == 0
+    assert "note: unknown word 'zebra' was skipped" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["dot.npz", " "], "nothing to explain"),
+        (["dot.npz", "cat " * 101], "100 at most"),
+        (["missing.npz", SENTENCE], "missing.npz"),
+        (["dot.npz", SENTENCE, "--html", "missing/page.html"], "folder does not exist"),
+        (["dot.npz", SENTENCE, "--html", "./dot.npz"], "a different file"),
+        (["dot.npz", SENTENCE, "--html", "page.html", "--attention", "a.jpg"], ".png or .svg"),
+        (["fixed.npz", SENTENCE, "--html", "page.html", "--attention", "a.png"], "no attention"),
+    ],
+)
+def test_a_mistake_is_one_line_and_changes_no_file(tmp_path, capsys, arguments, complaint):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert main(["explain", *arguments]) == 2
+    out, err = capsys.readouterr()
+    assert (out, err.count("\n")) == ("", 1)
+    assert complaint in err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -1,0 +1,47 @@
+"""Small untrained models, whose every number a test can work out again."""
+
+import warnings
+from dataclasses import replace
+
+import pytest
+
+from npseq2seq import seq2seq
+from npseq2seq.study.trace import trace
+from npseq2seq.translation.model import Model
+from npseq2seq.translation.settings import Settings
+from npseq2seq.translation.vocabulary import Vocabulary
+
+SENTENCE = "The cat sees the dog."
+SOURCE_WORDS = ("the", "cat", "sees", "dog", ".")
+TARGET_WORDS = ("le", "chat", "voit", "chien", "été", ".")
+AWKWARD_SENTENCE = (
+    "the </script><script>window.ran=1</script> <b>cat</b> $x^$ &amp; \"' \x1b[31m 猫"
+)
+AWKWARD_WORDS = ("<i>le</i>", "$a^$", "\"'&amp;", "猫" * 30, "\x1b[2J", "w" * 200)
+
+every_kind_of_model = pytest.mark.parametrize(
+    "options",
+    [
+        *({"decoder": name} for name in seq2seq.DECODERS),
+        {"decoder": "luong", "bidirectional": True, "tied": True},
+    ],
+    ids=lambda options: "-".join(str(v) if k == "decoder" else k for k, v in options.items()),
+)
+
+
+def small_model(decoder="dot", *, steps=4, hidden=5, words=TARGET_WORDS, **options):
+    """It never chooses EOS, so it writes `steps` words."""
+    source, target = Vocabulary.build([SOURCE_WORDS]), Vocabulary.build([words])
+    params = seq2seq.init(len(source), len(target), decoder=decoder, hidden=hidden, **options)
+    params["decoder.out.bias"][:2] = -9
+    flags = {name: value for name, value in options.items() if name != "dtype"}
+    settings = Settings(decoder=decoder, hidden=hidden, **flags)
+    return Model(params, source, target, settings, output_limit=steps)
+
+
+def awkward_trace():
+    """Markup, escape codes and wide characters, in the sentence and in the model's words."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        traced = trace(small_model(words=AWKWARD_WORDS, steps=6), AWKWARD_SENTENCE)
+    return replace(traced, target_tokens=AWKWARD_WORDS, translation=" ".join(AWKWARD_WORDS))

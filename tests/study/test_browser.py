@@ -1,0 +1,141 @@
+"""The page in Chromium. Screenshots are left in each test's temporary folder."""
+
+import shutil
+
+import pytest
+
+from npseq2seq.study.trace import trace
+from tests.study.models import (
+    AWKWARD_SENTENCE,
+    SENTENCE,
+    awkward_trace,
+    every_kind_of_model,
+    small_model,
+)
+
+pytestmark = pytest.mark.browser
+
+PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
+LIT = ".step:visible li[aria-current]"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "these tests need chromium on PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Open a trace's page offline. Any error, or any request but for the page, fails the test."""
+    contexts, problems, path = [], [], tmp_path / "page.html"
+
+    def open_page(traced, *, notebook=False, **options):
+        traced.save_html(path)
+        if notebook:
+            path.write_text('<meta charset="utf-8">' + traced._repr_html_(), encoding="utf-8")
+        contexts.append(browser.new_context(offline=True, **options))
+        page = contexts[-1].new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda message: problems.append(message.text))
+        page.on("request", lambda request: request.url == path.as_uri() or problems.append(request))
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert problems == []
+
+
+def place(page):
+    """The step and the equation in play, as the control and the list each show them."""
+    step = page.locator("#words [aria-current]").get_attribute("data-step")
+    assert page.locator(".step:visible h3").inner_text().startswith(f"Step {int(step) + 1} ")
+    return int(step), page.locator(f"{LIT} .math").get_attribute("aria-label")
+
+
+def test_keys_step_through_equations_and_words(visit):
+    traced = trace(small_model(), SENTENCE)
+    page = visit(traced)
+    page.keyboard.press("ArrowLeft")
+    assert place(page) == (0, "e = E_t[y_{t−1}]")
+    for key in ("Shift+ArrowRight", "ArrowRight", "ArrowRight", "ArrowRight"):
+        page.keyboard.press(key)
+    assert place(page) == (1, "α = softmax(scores)")
+    shown = page.locator(f"{LIT} .numbers:visible").all_inner_texts()
+    assert shown == [f"{weight:.3f}" for weight in traced.weights[1]]
+    assert page.locator(".diagram [aria-current] .symbol").text_content() == "α"
+    for section in ("attention", "gates", "reach"):
+        assert page.locator(f"#{section} tr[aria-current]").get_attribute("data-step") == "1"
+    for _ in range(30):
+        page.keyboard.press("ArrowRight")
+    assert place(page) == (3, "p_t = softmax(W_o s_t + b_o)")
+
+
+def test_the_mouse_chooses_a_word_or_an_equation(visit):
+    page = visit(trace(small_model(), SENTENCE))
+    page.click("#words [data-step='2']")
+    page.click("#back")
+    assert place(page) == (1, "p_t = softmax(W_o s_t + b_o)")
+    page.click(".diagram [data-stage='4'] .symbol")
+    assert place(page) == (1, "C_t = α V")
+    page.click("#attention tr[data-step='3'] th")
+    page.click(".step:visible li[data-stage='1']")
+    page.click("#forward")
+    assert place(page) == (3, "scores = Q Kᵀ")
+
+
+@every_kind_of_model
+def test_a_phone_needs_no_sideways_scrolling(visit, tmp_path, options):
+    page = visit(trace(small_model(hidden=64, **options), SENTENCE), **PHONE)
+    page.tap("#forward")
+    page.screenshot(path=tmp_path / "phone.png", full_page=True)
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_awkward_text_stays_text_and_stays_on_the_screen(visit):
+    page = visit(awkward_trace(), **PHONE)
+    assert page.text_content("#sentence") == AWKWARD_SENTENCE.replace("\x1b", "\\x1b")
+    assert page.evaluate("window.ran") is None
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_text_stands_out_in_either_scheme(visit, tmp_path, scheme):
+    page = visit(trace(small_model(), SENTENCE), color_scheme=scheme)
+    page.screenshot(path=tmp_path / f"{scheme}.png", full_page=True)
+
+    def luminance(colour):
+        channels = [int(part) / 255 for part in colour.removeprefix("rgb(")[:-1].split(",")]
+        r, g, b = (c / 12.92 if c <= 0.04045 else ((c + 0.055) / 1.055) ** 2.4 for c in channels)
+        return 0.2126 * r + 0.7152 * g + 0.0722 * b
+
+    for shade in ("", "d0", "d1", "d2", "d3", "d4", "d5"):
+        colours = page.evaluate(
+            """shade => {
+              const element = shade ? document.querySelector(".map tbody td") : document.body;
+              element.className = shade;
+              return [getComputedStyle(element).color, getComputedStyle(element).backgroundColor];
+            }""",
+            shade,
+        )
+        ink, paper = map(luminance, colours)
+        assert (max(ink, paper) + 0.05) / (min(ink, paper) + 0.05) >= 4.5  # WCAG's level AA
+        assert shade or (paper < ink) == (scheme == "dark")
+
+
+def test_without_scripts_every_step_is_listed(visit):
+    page = visit(trace(small_model(), SENTENCE), java_script_enabled=False)
+    assert page.locator(".step:visible").count() == 4
+    assert not page.is_visible("nav")
+
+
+def test_the_control_works_in_a_notebooks_frame(visit):
+    frame = visit(trace(small_model(), SENTENCE), notebook=True).frame_locator("iframe")
+    frame.locator("#forward").click()
+    assert place(frame) == (0, "Q = e")
