@@ -77,7 +77,9 @@ def _check_flags(args: argparse.Namespace) -> None:
         if (value := getattr(args, flag[2:].replace("-", "_"))) < least:
             raise InputError(f"{flag} must be at least {least}, not {value}")
     if args.fused and args.order == 2:
-        raise InputError("the hand-derived backward passes are first order: drop --fused or --order")
+        raise InputError(
+            "the hand-derived backward passes are first order: drop --fused or --order"
+        )
     parameters = args.hidden * (args.source_words + 2 * args.target_words + 16 * args.hidden)
     activations = args.batch_size * args.length * (args.target_words + args.hidden * args.length)
     if max(parameters, activations) > MOST_NUMBERS:

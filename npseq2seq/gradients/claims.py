@@ -150,12 +150,13 @@ def _malformed(leaf: Any, slot: Slot) -> str:
 def _precision(gradient: Array, x: Array, slot: Slot) -> float:
     """The coarser of the two dtypes; float32 also for a gradient that was widened from it."""
     eps = max(epsilon(slot.dtype), epsilon(gradient.dtype) if gradient.dtype.kind == "f" else 0)
-    if eps < EPS32 and _fits(gradient, 24) and not _fits(gradient, 16) and not _fits(x, 24):
-        return EPS32
-    return eps
+    sample = np.unique(gradient[gradient != 0][:256]).astype(np.float64)
+    # Round numbers, and simple functions of float32 inputs, fit float32 without having been it.
+    telling = np.count_nonzero(~_fits(sample, 18) & (sample % 1 != 0))
+    widened = telling >= 2 and _fits(sample, 24).all() and not _fits(x[:256], 24).all()
+    return max(eps, EPS32) if widened else eps
 
 
-def _fits(values: Array, bits: int) -> bool:
-    """Whether the significands need no more than so many bits, judged on a sample."""
-    sample = values[values != 0][:256].astype(np.float64)
-    return bool(np.all(np.ldexp(np.frexp(sample)[0], bits) % 1 == 0))
+def _fits(values: Array, bits: int) -> Array:
+    """Which significands need no more than so many bits."""
+    return np.ldexp(np.frexp(values.astype(np.float64))[0], bits) % 1 == 0

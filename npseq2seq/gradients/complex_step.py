@@ -15,7 +15,9 @@ class ComplexStep(Differences):
     def measure(self, line: Line, noise: float = 0.0) -> Slope:
         # Rounding differs with the step and with the last bits of x; the spread shows how much.
         values = [self._slope(line, nudge) for nudge in (0, 1, -1, 2)]
-        error = SIGMAS * (float(np.ptp(values)) + line.floor / line.reach) + line.leeway
+        error = 2 * SIGMAS * float(np.ptp(values)) + line.leeway
+        if Slope(values[0], error).level:  # terms cancelled, and may have been as large as f
+            error += SIGMAS * line.floor / line.reach
         slope = Slope(values[0], error, limit=Limit(step=line.reach))
         if line.where.size == 1 and not slope.allows(line.claimed):
             real = super().measure(line)

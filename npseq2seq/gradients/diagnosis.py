@@ -12,7 +12,7 @@ from npseq2seq.gradients.search import MARGIN, Fault, Search
 
 def diagnose(search: Search, slot: Slot, where: Array, fault: Fault) -> tuple[str, Fault]:
     """A description, and the worst entry known. `where` is the leaf's entries off any kink."""
-    if fault.slope.gap:
+    if fault.at_kink:
         return "not a subgradient at a kink", fault
     noise, others = fault.slope.noise, where[where != fault.position]
     if not np.any(slot.of(search.claim.gradient)):

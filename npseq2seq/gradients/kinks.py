@@ -33,30 +33,31 @@ class Neighbourhood:
         rank = np.round(outside[jumps] / spread[jumps], 2)
         return line.where[jumps[np.argsort(-rank, kind="stable")]]
 
-    def vouches_for(self, line: Line, slope: Slope) -> bool:
-        """Whether f has the claimed slope, or one beyond it, on a piece that the line misses.
+    def appeal(self, line: Line, slope: Slope) -> tuple[bool, bool]:
+        """Is x at a kink, and has f the claimed slope, or more, on a piece that the line misses?
 
         The median of three equal numbers is flat along every axis, yet 1 is a right slope.
         """
         excess, side = slope.excess(line.claimed), np.sign(line.claimed - slope.value)
         jumps, trials, witnesses = slope.gap > 0, 0, []
+        patience = 63 if np.count_nonzero(line.x == line.start[0]) > 1 else 7  # at a tie, or not
         for count, (pattern, gradient) in enumerate(self._samples(line, 256)):
             nearby = float(gradient @ line.direction)
             jumps = jumps or abs(nearby - line.claimed) > excess / 2
             if side * (nearby - line.claimed) > -excess / 100:
                 witnesses.append((pattern, nearby))
-            if not jumps and count >= 7:
-                return False
+            if not jumps and count >= patience:
+                break
             while jumps and witnesses:
                 pattern, nearby = witnesses.pop()
                 origin = self._nudged(pattern, 1 / 3)
                 beside = Line(self.function, line.claim, line.where, line.direction, origin)
                 there = Differences(self.rng).measure(beside, slope.noise)
                 if there.excess(nearby) <= excess / 8 + min(there.error, excess / 2):
-                    return True
+                    return True, True
                 if (trials := trials + 1) == 4:
-                    return False
-        return False
+                    return True, False
+        return jumps, False
 
     def _samples(self, line: Line, count: int) -> Iterator[tuple[tuple[int, int], Array]]:
         """Gradients in opposite pairs, each with the (seed, sign) that `_nudged` makes it from."""

@@ -49,6 +49,8 @@ class Line:
         x = self.x.copy()
         x[self.entries] = moved
         y = self.function(x)
+        if np.array_equal(y, self.y):
+            return 0.0, self.floor
         rise = float(self.claim.cotangent @ (y - self.y))  # subtract first: equal outputs cancel
         # x + t d was rounded, so the step taken is not quite the step asked for.
         taken = moved - self.start

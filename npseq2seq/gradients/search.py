@@ -13,7 +13,6 @@ from npseq2seq.gradients.claims import Backward, Claim
 from npseq2seq.gradients.function import peak
 from npseq2seq.gradients.kinks import Neighbourhood
 from npseq2seq.gradients.line import Line, random_direction, uphill_direction
-from npseq2seq.gradients.richardson import CENTRAL
 from npseq2seq.gradients.slope import Differences, Slope
 
 MARGIN = 2  # an entry is wrong when it is this many error bars from the measured slope
@@ -26,6 +25,7 @@ class Fault:
     position: int
     claimed: float
     slope: Slope
+    at_kink: bool = False
 
 
 @dataclass
@@ -37,7 +37,6 @@ class Findings:
     tolerance: float = 0.0  # the widest error bar that any entry was held to
     signal: float = 0.0  # the largest slope met
     noise: float = 0.0
-    one_sided: bool = False
     kinked: list[Array] = field(default_factory=list)
     unjudged: int = 0  # entries at kinks, too many to measure one by one
 
@@ -56,6 +55,7 @@ class Search:
         self.function, self.claim, self.method = backward.function, claim, method
         self.rng = method.rng
         self.nearby = Neighbourhood(backward, self.rng)
+        self._vouched: set[int] = set()  # subgradients outside their entry's one-sided slopes
         # Lines that one leaf may take beyond its first: fewer where a call of f must be dear.
         self.budget = int(np.clip(2e6 / max(self.function.x.size, 1), 12, 256))
 
@@ -69,12 +69,13 @@ class Search:
         return Line(self.function, self.claim, where, direction)
 
     def examine(self, where: Array, uphill: bool = False) -> Findings:
-        found, groups, spent = Findings(), deque([_Group(where)]), 0
+        found, groups, spent, background = Findings(), deque([_Group(where)]), 0, 0.0
         while groups and found.fault is None:
             group = groups.popleft()
             line = self.line(group.where, uphill)
-            slope = self.method.measure(line, found.noise)
-            found.noise = max(found.noise, slope.background)
+            slope = self.method.measure(line, background)
+            background = max(background, slope.background)
+            found.noise = max(found.noise, slope.noise)
             spent += 1
             room = self.budget - spent - len(groups)
             if slope.gap and group.where.size > 1:
@@ -82,6 +83,8 @@ class Search:
                 continue
             if not slope.allows(line.claimed):
                 found.fault = self._locate(line, slope)
+            if self._is_vouched(line):
+                slope = replace(slope, gap=max(slope.gap, abs(line.claimed - slope.value)))
             excess = slope.excess(line.claimed)
             tolerance = slope.error if slope.allows(line.claimed) else excess + slope.error
             parts = [] if uphill or room < 2 else self._refine(group, line, slope, tolerance)
@@ -92,31 +95,39 @@ class Search:
             if slope.gap:
                 found.kinked.append(group.where)
             found.signal = max(found.signal, abs(line.claimed), slope.gap)
-            found.one_sided |= slope.kind != CENTRAL
         return found
 
     def confirm(self, line: Line, slope: Slope) -> Fault | None:
         """A fault, unless rounding in the gradient or a subgradient explains the difference."""
         excess = slope.excess(line.claimed)
-        if not excess > MARGIN * slope.error:
+        if not excess > MARGIN * slope.error or self._is_vouched(line):
             return None
         slope = replace(slope, error=slope.error + self._cancellation(line, slope))
-        if not excess > MARGIN * slope.error or self.nearby.vouches_for(line, slope):
+        if not excess > MARGIN * slope.error:
             return None
-        return Fault(int(line.where[0]), line.claimed, slope)
+        at_kink, vouched = self.nearby.appeal(line, slope)
+        if vouched:
+            self._vouched.update(line.where.tolist() if line.where.size == 1 else ())
+            return None
+        return Fault(int(line.where[0]), line.claimed, slope, at_kink)
 
     def judge(self, position: int, noise: float) -> Fault | None:
         line = self.line(np.array([position]))
         return self.confirm(line, self.method.measure(line, noise))
 
+    def _is_vouched(self, line: Line) -> bool:
+        return line.where.size == 1 and line.where[0] in self._vouched
+
     def _cancellation(self, line: Line, slope: Slope) -> float:
         """A saturated gradient, such as 1 − σ(30), is rounded like the unsaturated one."""
         size = peak(line.start)
         secant = abs(line.rise(-float(line.start[0]))) / size if size else 0.0
-        if slope.flat:  # so may f be: log(1 + e⁻⁵⁰) is 0 exactly
+        if slope.level:  # so may f be: log(1 + e⁻⁵⁰) is 0 exactly
             y = self.function(np.zeros_like(line.x))
             change = abs(float(self.claim.cotangent @ (y - line.y)))
-            secant = np.fmax(secant, (change or float(not line.y.any())) / line.reach / 16)
+            if peak(line.y) <= 1e3 * line.eps:  # all that is left of numbers like the inputs
+                change = np.fmax(change, line.reach)
+            secant = np.fmax(secant, change / line.reach)
         return 64 * line.eps * float(secant) if np.isfinite(secant) else 0.0
 
     def _locate(self, line: Line, slope: Slope) -> Fault | None:

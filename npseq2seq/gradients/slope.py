@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npseq2seq.gradients import richardson
-from npseq2seq.gradients.function import peak
+from npseq2seq.gradients.function import EPS32, peak
 from npseq2seq.gradients.line import Line
 from npseq2seq.gradients.noise import first_jump, scatter
 from npseq2seq.gradients.richardson import CENTRAL, LEFT, POWERS, RATIO, RIGHT, SIGMAS, Limit
@@ -21,8 +21,12 @@ class Slope:
     noise: float = 0.0
     kind: int = CENTRAL
     limit: Limit = Limit()
-    flat: bool = False  # no step changed f at all
     background: float = 0.0  # the noise, if it is surely rounding and so holds on other lines
+
+    @property
+    def level(self) -> bool:
+        """Whether it cannot be told from zero."""
+        return abs(self.value) + self.gap <= 4 * self.error
 
     def excess(self, claimed: float) -> float:
         """How far `claimed` lies outside the one-sided slopes."""
@@ -48,8 +52,15 @@ class Differences:
             if ladder.steps.size >= 5:
                 slope = ladder.slope(noise)
                 shorter_is_worse = SIGMAS * max(noise, line.floor) / ladder.steps[0]
-                sharp = slope.error <= max(shorter_is_worse, 2 * line.leeway)
-                if sharp and not slope.gap and slope.allows(line.claimed):
+                enough = 2 * line.leeway + line.eps**0.75 * slope.gap
+                sharp = slope.error <= max(shorter_is_worse, enough)
+                # A step below float32's last bit may not have got through a cast inside f.
+                felt = slope.limit.step > 2 * EPS32 * line.reach
+                to_be_split = slope.gap and line.where.size > 1
+                past_a_jump = slope.gap and slope.kind != CENTRAL  # or past a kink beside x
+                if past_a_jump or not (sharp and felt):
+                    continue
+                if to_be_split or slope.allows(line.claimed):
                     return _within_reason(ladder, slope)
         slope = ladder.slope(noise)
         for _ in range(6):
@@ -79,20 +90,28 @@ class Differences:
         known = np.maximum(ladder.floors, max(found, slope.noise))
         for sign, rises in ((1, ladder.right), (-1, ladder.left)):
             height, place = first_jump(line, sign * ladder.steps, rises, known)
-            # A jump is rounding if it is as small as float32's. A larger one is f's own, unless
-            # it is one stair of many and the claim is not the slope within a stair.
-            if height > 1e-5 * ladder.variation and (
-                slope.allows(line.claimed)
-                or abs(place) > line.reach / 32
-                or scatter(line, 1.1 * place, 8 * place + 40 * line.finest * sign, self.rng)
-                + scatter(
-                    line, -1.1 * place, -min(64, line.reach / abs(8 * place)) * place, self.rng
-                )
-                < height / 16
-            ):
-                continue
-            found = max(found, height / 2)
+            if height and self._is_rounding(ladder, slope, height, place):
+                found = max(found, height / 2)
         return found
+
+    def _is_rounding(self, ladder: "_Ladder", slope: Slope, height: float, place: float) -> bool:
+        """Whether a jump comes of rounding inside f, and is not f's own, as floor's are."""
+        line = ladder.line
+        if height <= 1e-5 * ladder.variation:  # as small as float32's
+            return True
+        if slope.allows(line.claimed):  # the claim is the slope within one stair
+            return False
+        if height <= 16 * line.eps:  # the last bits of a number near 1, as in log(1 + tiny)
+            return True
+        if abs(place) > line.reach / 32:
+            return False
+        # One stair of many, as float16's are? This one may be much nearer than stairs are wide.
+        ends = (8 * place, -64 * place, np.copysign(line.reach / 64, -place))
+        return any(
+            scatter(line, np.copysign(1.1 * place, end), end, self.rng) > height / 16
+            for end in ends
+            if 2 * abs(place) < abs(end) <= line.reach / 4
+        )
 
 
 class _Ladder:
@@ -145,7 +164,7 @@ def _within_reason(ladder: _Ladder, slope: Slope) -> Slope:
     noise = max(slope.noise, line.floor)
     if noise <= max(1e3 * line.floor, 1e-5 * variation):
         slope = replace(slope, background=slope.noise)
-    if abs(slope.value) + slope.gap > 4 * slope.error:
+    if not slope.level:
         return slope
     if noise > max(1e-4 * variation, 100 * line.floor) and (
         abs(line.claimed) * line.reach > 1e3 * variation
@@ -153,5 +172,5 @@ def _within_reason(ladder: _Ladder, slope: Slope) -> Slope:
         return replace(slope, error=np.inf)
     if variation < 100 * noise:  # f may wiggle below its own rounding
         step = min(line.scale or 1, 1) / 64 if variation else (line.scale or 1) / 4
-        return replace(slope, error=max(slope.error, SIGMAS * noise / step), flat=not variation)
+        return replace(slope, error=max(slope.error, SIGMAS * noise / step))
     return slope

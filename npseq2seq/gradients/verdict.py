@@ -68,7 +68,7 @@ def _cotangents(
     sizes = np.abs(function.y)
     for _ in range(4):
         sizes = np.where(sizes < 1e-4 * peak(sizes), sizes, 0)
-        whole_leaf = any(0 < s.stop - s.start and s.of(sizes).all() for s in function.outputs.slots)
+        whole_leaf = any(s.stop - s.start > 0 and s.of(sizes).all() for s in function.outputs.slots)
         if not (whole_leaf or np.count_nonzero(sizes) > sizes.size / 16):
             return
         yield random_cotangent(function, rng) * (sizes > 0)
@@ -105,7 +105,7 @@ class _Check:
         movable = np.isfinite(slot.of(self.function.x))  # −inf in a mask is held fixed
         if (broken := np.flatnonzero(movable & ~np.isfinite(gradient))).size:
             line = search.line(broken[:1] + slot.start)
-            line.leeway = 0.0
+            line.leeway = 0.0  # it came from the gradient, which is not finite
             fault = Fault(int(line.where[0]), line.claimed, Differences.measure(self.method, line))
             what = f"NaN or infinity in {broken.size} of {gradient.size} entries, where f is finite"
             self._fail(search.claim, slot, fault, what)
@@ -206,6 +206,7 @@ class _Check:
         if not size and found.noise <= 1e3 * eps * level and np.isfinite(change):
             return True
         swing = norm(function(np.zeros_like(function.x)) - function.y)
-        residue = level <= 100 * found.noise or not level  # f is zero but for rounding
+        # f, or its noise, is the rounding of numbers near 1, as in log(1 + tiny).
+        residue = level <= 1e3 * eps or eps / 16 <= found.noise <= 1e3 * eps
         yardstick = np.fmax(swing if np.isfinite(swing) else 0, 1 if residue else min(level, 1))
         return bool(change <= min(eps**0.4, NOISY) * yardstick)

@@ -1,0 +1,1 @@
+"""Score gradient checkers on the same right and wrong gradients."""

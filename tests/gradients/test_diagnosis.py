@@ -1,0 +1,67 @@
+"""A failure says where the gradient is wrong, and how."""
+
+import autograd.numpy as anp
+import numpy as np
+import pytest
+
+from npseq2seq import gradcheck
+from tests.gradients.functions import add_at, gru_loss, gru_params, normal, spoilt
+
+GATE = np.repeat([0, 1, 0], 4)[:, None]
+
+MISTAKES = [
+    (lambda g: -g, "wrong sign"),
+    (lambda g: 0 * g, "all zeros"),
+    (lambda g: 1.7 * g, "a constant factor: 1.7 times the true gradient"),
+    (lambda g: 4 * g, "4 is the size of an axis, so perhaps a sum where f takes a mean"),
+    (lambda g: g / 12, "12 is the size of an axis, so perhaps a mean where f takes a sum"),
+    (lambda g: g.T.reshape(g.shape), "transposed"),
+    (lambda g: g.T, "misshapen: the gradient has shape (4, 12), not (12, 4) (transposed)"),
+    (lambda g: g * (1 - GATE), "only rows 4:8 (block 2 of 3) are wrong: all zeros"),
+    (lambda g: g * (1 - 2 * GATE), "only rows 4:8 (block 2 of 3) are wrong: wrong sign"),
+    (lambda g: g + 1e-6 * GATE, "only rows 4:8 (block 2 of 3) are wrong"),
+    (add_at((7, 2), 1e-6), "one entry is wrong"),
+    (lambda g: g + 1e-6 * normal(12, 4), "several entries are wrong"),
+    (add_at((7, 2), np.nan), "NaN or infinity in 1 of 48 entries, where f is finite"),
+]
+
+
+@pytest.mark.parametrize(("change", "expected"), MISTAKES, ids=[text for _, text in MISTAKES])
+def test_the_kind_of_mistake_is_named(change, expected):
+    def f(params):
+        return anp.sum(anp.sin(params["weight"] @ normal(4, 4) + params["bias"]))
+
+    params = {"weight": normal(12, 4), "bias": normal(4)}
+    report = gradcheck(f, (params,), grad=spoilt(f, "weight", change))
+    assert [leaf.status for leaf in report.leaves] == ["fail", "pass"]
+    assert report.leaves[0].diagnosis.endswith(expected)
+    assert report.worst.path == (0, "weight")
+
+
+def test_a_square_transpose():
+    a = normal(3, 3)
+    assert "transposed" in gradcheck(lambda w: np.sum(a * w), (a,), grad=lambda w: a.T).reason
+
+
+def test_a_whole_leaf_of_zeros_is_not_taken_for_one_entry():
+    report = gradcheck(lambda x: x[0] + 1e-3 * x[1], (normal(2),), grad=lambda x: 0 * x)
+    assert report.reason.endswith("all zeros") and report.worst.index == (0,)
+
+
+def test_the_text_has_a_row_for_each_leaf_and_both_values():
+    grad = spoilt(gru_loss, "weight_hh", add_at((7, 2), 1e-4))
+    report = gradcheck(gru_loss, (gru_params(),), grad=grad)
+    rows = {line.split()[0]: line for line in str(report).splitlines() if line}
+    assert "pass" in rows["weight_ih"] and "pass" in rows["bias"] and "fail" in rows["weight_hh"]
+    assert rows["worst"].endswith("args[0]['weight_hh'][7, 2]")
+    claimed, measured = (float(rows[name].split()[1]) for name in ("claimed", "measured"))
+    assert claimed - measured == pytest.approx(1e-4, rel=1e-6)
+
+
+def test_the_worst_entry_is_in_the_leaf_with_the_largest_error():
+    report = gradcheck(
+        lambda a, b: np.sum(a**2 + b**2),
+        (normal(3), np.array([1.0, 5.0, 2.0])),
+        grad=lambda a, b: (2.0001 * a, 3 * b),
+    )
+    assert (report.worst.path, report.worst.index) == ((1,), (1,))

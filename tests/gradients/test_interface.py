@@ -1,0 +1,172 @@
+"""Arguments, results and options, as callers write them."""
+
+from collections import OrderedDict, namedtuple
+
+import autograd
+import autograd.numpy as anp
+import numpy as np
+import pytest
+from autograd.extend import defvjp, primitive
+from autograd.tracer import getval
+
+from npseq2seq import assert_gradients, gradcheck
+from npseq2seq.errors import InputError
+from tests.gradients.functions import gru_loss, gru_params, normal, softmax, wave, wave_gradient
+
+X = normal(4)
+Pair = namedtuple("Pair", "first second")
+
+
+def test_nested_arguments_and_results_keep_their_types():
+    def f(pair, options, ids):
+        assert isinstance(options, OrderedDict) and options["name"] == "x" and ids.dtype.kind == "i"
+        rows = pair.first[ids] * options["gain"] ** options["power"]
+        return Pair(rows, {"sum": anp.sum(rows) * pair.second[0], "ids": ids, "none": None})
+
+    options = OrderedDict(gain=1.5, power=2, name="x", on=True, none=None)
+    report = gradcheck(f, (Pair(X, [np.float64(2)]), options, np.array([1, 1, 3])))
+    assert report.ok
+    assert [leaf.path for leaf in report.leaves] == [(0, 0), (0, 1, 0), (1, "gain")]
+
+
+def test_a_plain_tuple_result_is_really_differentiated():
+    wrong = primitive(np.sin)
+    defvjp(wrong, lambda y, x: lambda g: 2 * g * np.cos(x))
+    assert "factor: 2 " in gradcheck(lambda x: (wrong(x), wrong(2 * x)), (X,)).reason
+
+
+def test_the_cotangent_is_shaped_like_the_result():
+    def vjp(cotangent, x):
+        assert cotangent["square"].dtype == np.float32 and cotangent["rest"][0].shape == ()
+        return 2 * x * cotangent["square"] + cotangent["rest"][0]
+
+    def f(x):
+        return {"square": x**2, "rest": [x.sum(), x.argmax()]}
+
+    assert gradcheck(f, (X.astype("f4"),), vjp=vjp).ok
+
+
+@pytest.mark.parametrize("wrap", [lambda g: g, lambda g: (g,), lambda g: [g]])
+@pytest.mark.parametrize("x", [X[:1], [X, X], (X,), {"w": X}, [1.0, 2.0]])
+def test_one_arguments_gradient_may_be_bare(wrap, x):
+    def f(x):
+        return wave(x["w"] if isinstance(getval(x), dict) else x[0] * x[-1])
+
+    assert gradcheck(f, (x,), grad=lambda x: wrap(autograd.grad(f)(x))).ok
+
+
+def test_none_skips_a_leaf():
+    report = gradcheck(lambda a, b: wave(a) * b, (X, 2.0), grad=lambda a, b: (None, wave(a)))
+    assert report.ok and [leaf.path for leaf in report.leaves] == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "gradient", [X, (X,), (X, {}), (X, {"w": X[:, None]}), (X, {"w": 1.0}), (X, {"w": X + 0j})]
+)
+def test_a_misshapen_gradient_fails(gradient):
+    report = gradcheck(lambda a, b: a @ b["w"], (X, {"w": X}), grad=lambda a, b: gradient)
+    assert report.status == "fail" and "misshapen" in report.reason
+
+
+def test_empty_leaves_and_infinite_entries():
+    mask = np.array([0, -np.inf, 0, 0])
+    assert gradcheck(lambda x, m, e: softmax(x + m) + anp.sum(e), (X, mask, np.zeros((0, 3)))).ok
+
+
+def double_in_place(x, ids):
+    x *= 2
+    ids += 1
+    return x
+
+
+@pytest.mark.parametrize(
+    ("f", "vjp"),
+    [
+        (lambda x, ids: x[::-1], lambda c, x, ids: (c[::-1], None)),
+        (double_in_place, lambda c, x, ids: (double_in_place(c, ids) + 0 * x.__imul__(0), None)),
+        (double_in_place, None),
+    ],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_callers_arrays_are_untouched(f, vjp, transposed):
+    x, ids = normal(2, 3).T if transposed else normal(2, 3), np.arange(3)
+    before = x.copy()
+    assert gradcheck(f, (x, ids), vjp=vjp).ok
+    assert np.array_equal(x, before) and ids.tolist() == [0, 1, 2]
+
+
+def test_a_function_that_reuses_its_output_buffer():
+    buffer = np.empty(4)
+    assert gradcheck(lambda x: np.sin(x, out=buffer), (X,), vjp=lambda c, x: c * np.cos(x)).ok
+
+
+def test_a_seed_repeats_a_run_and_global_random_state_is_left_alone():
+    state = np.random.get_state()[1].copy()
+    first, again, other = (gradcheck(softmax, (X,), seed=seed) for seed in (1, 1, 2))
+    assert first.leaves == again.leaves != other.leaves
+    assert np.array_equal(state, np.random.get_state()[1])
+
+
+def test_assert_gradients_raises_the_report():
+    assert_gradients(wave, (X,))
+    with pytest.raises(AssertionError) as error:
+        assert_gradients(wave, (X,), grad=np.cos, seed=3)
+    assert str(error.value) == str(gradcheck(wave, (X,), grad=np.cos, seed=3))
+    with pytest.raises(AssertionError, match="inconclusive"):
+        assert_gradients(anp.arccosh, (0.5,))
+
+
+@pytest.mark.parametrize("f", [wave, softmax, lambda x: anp.sum(2 * x)])
+def test_second_order(f):
+    report = gradcheck(f, (X,), order=2)
+    assert report.ok and [leaf.order for leaf in report.leaves] == [1, 2]
+
+
+def test_second_order_finds_a_backward_pass_that_hides_from_autograd():
+    cube = primitive(lambda x: x**3)
+    defvjp(cube, lambda y, x: lambda g: 3 * g * x * getval(x))
+    assert gradcheck(cube, (X,)).ok
+    assert "at order 2: a constant factor: 0.5" in gradcheck(cube, (X,), order=2).reason
+
+
+def test_second_order_of_a_given_gradient():
+    assert gradcheck(wave, (X,), grad=lambda x: anp.cos(x) + x / 2, order=2).ok
+    assert gradcheck(np.sum, (X,), grad=lambda x: np.ones(4), order=2).ok
+    for untraceable in (lambda x: np.array(x, float), getval):
+        with pytest.raises(InputError, match="autograd can trace"):
+            gradcheck(wave, (X,), grad=lambda x, cut=untraceable: wave_gradient(cut(x)), order=2)
+
+
+def test_the_complex_step_sees_through_an_offset():
+    def check(factor):
+        f, grad = lambda x: wave(x) + 1e12, lambda x: factor * wave_gradient(x)
+        return gradcheck(f, (X,), grad=grad, method="complex")
+
+    assert check(1).ok and check(1 + 1e-10).status == "fail"
+    assert gradcheck(gru_loss, (gru_params(),), method="complex").ok
+    assert gradcheck(lambda x: anp.sum(softmax(x)), (X,), method="complex").ok
+
+
+@pytest.mark.parametrize(
+    ("f", "args", "options", "message"),
+    [
+        (wave, [X], {}, "must be a tuple"),
+        (wave, (np.arange(3),), {}, "no floating-point"),
+        (wave, (X + 1j,), {}, "must be real"),
+        (np.argmax, (X,), {}, "must return floating-point"),
+        (lambda x: None, (X,), {}, "returned NoneType"),
+        (np.sin, (X,), {"grad": np.cos}, "pass vjp"),
+        (wave, (X,), {"grad": X}, "must be a function"),
+        (wave, (X,), {"grad": lambda x: None}, "None for every argument"),
+        (wave, (X,), {"grad": np.cos, "vjp": np.cos}, "not both"),
+        (wave, (X,), {"order": 3}, "1 or 2"),
+        (wave, (X,), {"seed": -1}, "seed must be"),
+        (wave, (X,), {"method": "forward"}, "differences, complex"),
+        (lambda x: float(x[0]), (X,), {}, "autograd cannot differentiate"),
+        (lambda x: anp.sum(anp.abs(x)), (X,), {"method": "complex"}, "not analytic"),
+        (lambda x: anp.logaddexp(x, 0), (X,), {"method": "complex"}, "takes complex numbers"),
+    ],
+)
+def test_misuse_is_named(f, args, options, message):
+    with pytest.raises(InputError, match=message):
+        gradcheck(f, args, **options)
