@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import IO
 
+import numpy as np
+
 from npseq2seq.arrays import Array
 from npseq2seq.study import stages
 from npseq2seq.study.columns import WIDTH, clip, left, right, width, wrap
@@ -119,7 +121,8 @@ def _encoder(trace: Trace) -> Iterator[str]:
     if trace.weights is not None:
         zeros = len(trace.values) - len(words)
         rows = "h_1 … h_S" + (f", then {zeros} rows of zeros" if zeros else "")
-        yield _with_shape(f"{'K = ' if stages.reads(trace, 'K') else ''}V = {rows}", trace.values)
+        same = stages.reads(trace, "K") and np.array_equal(trace.keys, trace.values)
+        yield _with_shape(f"{'K = V' if same else 'V'} = {rows}", trace.values)
 
 
 def _decoder(trace: Trace, colour: bool) -> Iterator[str]:
