@@ -2,6 +2,7 @@ import os
 import shlex
 import shutil
 import sys
+from unittest.mock import patch
 
 import pytest
 
@@ -41,4 +42,5 @@ def scratch(tmp_path, monkeypatch, starting_files, commands):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PATH", str(commands), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
-    return tmp_path
+    with patch.dict(ns.seq2seq.DECODERS):  # a page may add one, and other tests must not meet it
+        yield tmp_path

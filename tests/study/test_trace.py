@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import npseq2seq as ns
-from npseq2seq.seq2seq import arguments, decoders, parameters
+from npseq2seq.seq2seq import decoders
 from npseq2seq.study import stages
 from npseq2seq.study.page import page
 from npseq2seq.study.trace import MAX_TRACED_TOKENS, trace
@@ -99,8 +99,7 @@ def test_a_new_decoder_is_traced_and_shown_as_it_is(monkeypatch):
 
     equations = ("Q = e + s_{t−1}", "α = softmax(Q Kᵀ)", "C_t = α V", "u_t = GRU(e, s_{t−1})")
     entry = decoders.Decoder(twice, (*equations, "s_t = GRU(C_t, u_t)"))
-    for module in (arguments, parameters, stages):
-        monkeypatch.setattr(module, "DECODERS", {"twice": entry})
+    monkeypatch.setitem(decoders.DECODERS, "twice", entry)
     model = small_model("twice")
     traced = trace(model, SENTENCE)
     assert_array_equal(traced.log_probs, forward(model, traced)[0][0])
