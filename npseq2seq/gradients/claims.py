@@ -33,6 +33,7 @@ class Backward:
         self, function: Function, grad: Callable[..., Any] | None, vjp: Callable[..., Any] | None
     ) -> None:
         self.function, self.grad, self.vjp = function, grad, vjp
+        self.least_eps = 0.0  # that of float32 once `notice_casts` has found one
         if grad is not None and function.y.size != 1:
             raise InputError(
                 f"grad is for a scalar f, but f returns {function.y.size} numbers: "
@@ -50,8 +51,24 @@ class Backward:
             else:
                 leaf = np.asarray(leaf)
                 slot.of(claim.gradient).reshape(slot.shape)[...] = leaf
-                claim.eps[slot.path] = _precision(leaf, slot.of(x), slot)
+                claim.eps[slot.path] = max(_precision(leaf, slot.of(x), slot), self.least_eps)
         return claim
+
+    def notice_casts(self, cotangent: Array) -> None:
+        """Find out whether f works in float32 though it is given float64.
+
+        If so, rounding x to float32 changes nothing at all, while a larger move does.
+        """
+        function, x = self.function, self.function.x
+        rounded = x.astype(np.float32).astype(x.dtype)
+        if np.array_equal(rounded, x) or not np.array_equal(function(rounded.copy()), function.y):
+            return
+        moved = x * (1 - 1e-4 * np.random.default_rng(0).random(x.size))
+        if np.array_equal(function(moved.copy()), function.y):  # f is flat, so ask its gradient
+            here, same, other = (self.claim(cotangent, z).gradient for z in (x, rounded, moved))
+            if not np.array_equal(here, same) or np.array_equal(here, other):
+                return
+        self.least_eps = EPS32
 
     def by_leaf(self, cotangent: Array, args: tuple[Any, ...]) -> dict[Path, Any]:
         """The gradient of each slot, as it was returned. Autograd can trace this."""

@@ -12,6 +12,7 @@ from npseq2seq.arrays import Array
 from npseq2seq.gradients.claims import Backward
 from npseq2seq.gradients.function import epsilon, peak
 from npseq2seq.gradients.line import Line, random_direction
+from npseq2seq.gradients.richardson import CENTRAL, POWERS, RATIO, eliminate
 from npseq2seq.gradients.slope import Differences, Slope
 
 
@@ -59,18 +60,43 @@ class Neighbourhood:
                     return True, False
         return jumps, False
 
+    def hidden_bend(self, line: Line, slope: Slope) -> float:
+        """How far kinks too slight to show in f's rounding may have bent a central difference.
+
+        The claimed slope at ±h, extrapolated as f was, comes back to its value at x unless a
+        kink lies among the steps.
+        """
+        if slope.kind != CENTRAL or not slope.limit.step:
+            return 0.0
+        steps = slope.limit.step * RATIO ** np.arange(slope.limit.depth + 2)
+        means = np.array([self._slope_at(line, h) + self._slope_at(line, -h) for h in steps]) / 2
+        for power in POWERS[CENTRAL, : slope.limit.depth]:
+            means = eliminate(means, power)
+        further = eliminate(means, 2 * slope.limit.depth + 2)
+        bend = np.fmin(abs(means[0] - line.claimed), abs(further[0] - line.claimed))
+        return float(bend) if np.isfinite(bend) else 0.0
+
+    def _slope_at(self, line: Line, t: float) -> float:
+        x = line.x.copy()
+        x[line.entries] = (line.start + t * line.direction).astype(line.dtype)
+        gradient = self._gradient(line, x)
+        return np.nan if gradient is None else float(gradient @ line.direction)
+
+    def _gradient(self, line: Line, x: Array) -> Array | None:
+        try:
+            return self.backward.claim(line.claim.cotangent, x).gradient[line.entries]
+        except MemoryError:
+            raise
+        except Exception:  # outside the domain
+            return None
+
     def _samples(self, line: Line, count: int) -> Iterator[tuple[tuple[int, int], Array]]:
         """Gradients in opposite pairs, each with the (seed, sign) that `_nudged` makes it from."""
         for pair in range(count // 2):
             seed = int(self.rng.integers(1, 2**62)) if pair else 0
             for pattern in ((seed, 1), (seed, -1)):
-                try:
-                    claim = self.backward.claim(line.claim.cotangent, self._nudged(pattern, 0.75))
-                except MemoryError:
-                    raise
-                except Exception:  # outside the domain
-                    continue
-                yield pattern, claim.gradient[line.entries]
+                if (gradient := self._gradient(line, self._nudged(pattern, 0.75))) is not None:
+                    yield pattern, gradient
 
     def _nudged(self, pattern: tuple[int, int], power: float) -> Array:
         """x moved by eps^power of each leaf's size: all one way for seed 0, else at random."""

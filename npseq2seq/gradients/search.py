@@ -5,17 +5,19 @@ A group of entries can raise a suspicion. Only a single entry, measured afresh, 
 
 from collections import deque
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from npseq2seq.arrays import Array
 from npseq2seq.gradients.claims import Backward, Claim
-from npseq2seq.gradients.function import peak
+from npseq2seq.gradients.function import norm, peak
 from npseq2seq.gradients.kinks import Neighbourhood
 from npseq2seq.gradients.line import Line, random_direction, uphill_direction
 from npseq2seq.gradients.slope import Differences, Slope
 
 MARGIN = 2  # an entry is wrong when it is this many error bars from the measured slope
+NOISY = 0.01  # a pass must have been able to show an error of this size
 SCAN = 48  # so few entries are each measured, to name the very worst
 ONE = np.ones(1)
 
@@ -35,7 +37,8 @@ class Findings:
     fault: Fault | None = None
     error: float = 0.0  # the largest difference between a claimed and a measured slope
     tolerance: float = 0.0  # the widest error bar that any entry was held to
-    signal: float = 0.0  # the largest slope met
+    signal: float = 0.0  # the largest half-gap at a kink, which stands in for a zero gradient
+    blur: float = np.inf  # the least relative error that some group of entries could show
     noise: float = 0.0
     kinked: list[Array] = field(default_factory=list)
     unjudged: int = 0  # entries at kinks, too many to measure one by one
@@ -56,6 +59,7 @@ class Search:
         self.rng = method.rng
         self.nearby = Neighbourhood(backward, self.rng)
         self._vouched: set[int] = set()  # subgradients outside their entry's one-sided slopes
+        self._noise: dict[np.dtype[Any], float] = {}
         # Lines that one leaf may take beyond its first: fewer where a call of f must be dear.
         self.budget = int(np.clip(2e6 / max(self.function.x.size, 1), 12, 256))
 
@@ -70,6 +74,8 @@ class Search:
 
     def examine(self, where: Array, uphill: bool = False) -> Findings:
         found, groups, spent, background = Findings(), deque([_Group(where)]), 0, 0.0
+        # A last resort in noise: one entry meets fewer kinks, and so allows a longer step.
+        strongest = [] if uphill or where.size == 1 else self._strongest(where)
         while groups and found.fault is None:
             group = groups.popleft()
             line = self.line(group.where, uphill)
@@ -94,17 +100,27 @@ class Search:
                 found.error = max(found.error, excess if tolerance <= group.tolerance else 0.0)
             if slope.gap:
                 found.kinked.append(group.where)
-            found.signal = max(found.signal, abs(line.claimed), slope.gap)
+            signal = max(abs(line.claimed), norm(line.gradient), slope.gap)
+            found.signal = max(found.signal, slope.gap)
+            found.blur = min(found.blur, MARGIN * tolerance / signal if signal else np.inf)
+            if not groups and found.blur >= NOISY and signal and strongest:
+                groups.extend(_Group(where[[i]], found.tolerance) for i in strongest)
+                strongest = []
         return found
 
     def confirm(self, line: Line, slope: Slope) -> Fault | None:
         """A fault, unless rounding in the gradient or a subgradient explains the difference."""
-        excess = slope.excess(line.claimed)
-        if not excess > MARGIN * slope.error or self._is_vouched(line):
+        if not slope.excess(line.claimed) > MARGIN * slope.error or self._is_vouched(line):
             return None
+        if (noise := self._background(line)) > 4 * max(slope.noise, line.floor):
+            slope = self.method.measure(line, noise)
         slope = replace(slope, error=slope.error + self._cancellation(line, slope))
-        if not excess > MARGIN * slope.error:
+        if not slope.excess(line.claimed) > MARGIN * slope.error:
             return None
+        if slope.excess(line.claimed) < 64 * slope.error:
+            slope = replace(slope, error=slope.error + self.nearby.hidden_bend(line, slope))
+            if not slope.excess(line.claimed) > MARGIN * slope.error:
+                return None
         at_kink, vouched = self.nearby.appeal(line, slope)
         if vouched:
             self._vouched.update(line.where.tolist() if line.where.size == 1 else ())
@@ -115,8 +131,23 @@ class Search:
         line = self.line(np.array([position]))
         return self.confirm(line, self.method.measure(line, noise))
 
+    def _strongest(self, where: Array) -> list[int]:
+        count = min(4, where.size)
+        return list(np.argpartition(np.abs(self.claim.gradient[where]), -count)[-count:])
+
     def _is_vouched(self, line: Line) -> bool:
         return line.where.size == 1 and line.where[0] in self._vouched
+
+    def _background(self, line: Line) -> float:
+        """The noise when all leaves move: one entry may move too little to be rounded at all."""
+        if line.dtype not in self._noise:
+            slots = [s for s in self.function.inputs.slots if s.path in self.claim.eps]
+            spans = [(s.start, s.stop) for s in slots if s.dtype == line.dtype] or [(0, 0)]
+            where = np.concatenate([np.arange(a, b, (b - a) // 4096 + 1) for a, b in spans])
+            usable = np.isfinite(self.function.x[where]) & np.isfinite(self.claim.gradient[where])
+            everywhere = self.line(np.union1d(where[usable], line.where))
+            self._noise[line.dtype] = self.method.background(everywhere)
+        return self._noise[line.dtype]
 
     def _cancellation(self, line: Line, slope: Slope) -> float:
         """A saturated gradient, such as 1 − σ(30), is rounded like the unsaturated one."""
@@ -125,6 +156,7 @@ class Search:
         if slope.level:  # so may f be: log(1 + e⁻⁵⁰) is 0 exactly
             y = self.function(np.zeros_like(line.x))
             change = abs(float(self.claim.cotangent @ (y - line.y)))
+            change = np.fmax(change, peak(line.y) / 4)
             if peak(line.y) <= 1e3 * line.eps:  # all that is left of numbers like the inputs
                 change = np.fmax(change, line.reach)
             secant = np.fmax(secant, change / line.reach)

@@ -1,6 +1,6 @@
 """Measure the slope of a line by finite differences, and how far that can be trusted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,7 +20,7 @@ class Slope:
     gap: float = 0.0
     noise: float = 0.0
     kind: int = CENTRAL
-    limit: Limit = Limit()
+    limit: Limit = field(default_factory=Limit)
     background: float = 0.0  # the noise, if it is surely rounding and so holds on other lines
 
     @property
@@ -47,30 +47,18 @@ class Differences:
 
         If it never is, go down to the last bit of x, and measure the noise before concluding.
         """
-        ladder = _Ladder(line, line.reach * self.rng.uniform(0.2, 0.3))
+        ladder = _Ladder(line, self.rng)
         while ladder.descend():
-            if ladder.steps.size >= 5:
-                slope = ladder.slope(noise)
-                shorter_is_worse = SIGMAS * max(noise, line.floor) / ladder.steps[0]
-                enough = 2 * line.leeway + line.eps**0.75 * slope.gap
-                sharp = slope.error <= max(shorter_is_worse, enough)
-                # A step below float32's last bit may not have got through a cast inside f.
-                felt = slope.limit.step > 2 * EPS32 * line.reach
-                to_be_split = slope.gap and line.where.size > 1
-                past_a_jump = slope.gap and slope.kind != CENTRAL  # or past a kink beside x
-                if past_a_jump or not (sharp and felt):
-                    continue
-                if to_be_split or slope.allows(line.claimed):
-                    return _within_reason(ladder, slope)
-        slope = ladder.slope(noise)
-        for _ in range(6):
-            found = self._noise(ladder, slope)
-            settled = found <= 2 * max(noise, line.floor)
-            noise = max(noise, found)
-            slope = ladder.slope(noise)
-            if settled:
-                break
-        return _within_reason(ladder, slope)
+            if ladder.steps.size >= 5 and _is_settled(ladder, slope := ladder.slope(noise)):
+                return _within_reason(ladder, slope)
+        return _within_reason(ladder, self._with_noise(ladder, noise))
+
+    def background(self, line: Line) -> float:
+        """The rounding noise of f along a line, whatever its slope."""
+        ladder = _Ladder(line, self.rng)
+        while ladder.descend():
+            pass
+        return self._with_noise(ladder, 0.0).background
 
     def repeat(self, line: Line, like: Slope) -> float:
         """A quick slope with no error bar, from the steps that served a similar line."""
@@ -84,15 +72,27 @@ class Differences:
             values = richardson.eliminate(values, power)
         return float(values[0])
 
-    def _noise(self, ladder: "_Ladder", slope: Slope) -> float:
-        line, step = ladder.line, slope.limit.step * (-1 if slope.kind == LEFT else 1)
-        found = 1.5 * scatter(line, step / 16, step, self.rng) if step else 0.0
-        known = np.maximum(ladder.floors, max(found, slope.noise))
-        for sign, rises in ((1, ladder.right), (-1, ladder.left)):
-            height, place = first_jump(line, sign * ladder.steps, rises, known)
-            if height and self._is_rounding(ladder, slope, height, place):
-                found = max(found, height / 2)
-        return found
+    def _with_noise(self, ladder: "_Ladder", noise: float) -> Slope:
+        """More noise calls for a longer step, where there may be more noise: go on till it rests."""
+        line, slope, stairs = ladder.line, ladder.slope(noise), False
+        for _ in range(6):
+            step = slope.limit.step * (-1 if slope.kind == LEFT else 1)
+            found = 1.5 * scatter(line, step / 16, step, self.rng) if step else 0.0
+            known = np.maximum(ladder.floors, max(found, noise))
+            for sign, rises in ((1, ladder.right), (-1, ladder.left)):
+                height, place = first_jump(line, sign * ladder.steps, rises, known)
+                if height and self._is_rounding(ladder, slope, height, place):
+                    found, stairs = max(found, height / 2), True
+            at_rest = found <= 2 * max(noise, line.floor)
+            noise = max(noise, found)
+            slope = ladder.slope(noise)
+            if at_rest:
+                break
+        # Where even the shortest step is too long, curvature can pass for noise.
+        credible = max(1e3 * line.floor, 1e-5 * ladder.variation)
+        if stairs:
+            credible = max(credible, 1e-2 * ladder.variation, 100 * EPS32 * peak(line.y))
+        return replace(slope, background=noise) if noise <= credible else slope
 
     def _is_rounding(self, ladder: "_Ladder", slope: Slope, height: float, place: float) -> bool:
         """Whether a jump comes of rounding inside f, and is not f's own, as floor's are."""
@@ -101,9 +101,9 @@ class Differences:
             return True
         if slope.allows(line.claimed):  # the claim is the slope within one stair
             return False
-        if height <= 16 * line.eps:  # the last bits of a number near 1, as in log(1 + tiny)
+        if height <= 16 * line.eps * max(peak(line.y), 1):  # last bits: of f, or of 1 in 1 + tiny
             return True
-        if abs(place) > line.reach / 32:
+        if abs(place) > line.reach / 32 or slope.excess(line.claimed) * line.reach < 4 * height:
             return False
         # One stair of many, as float16's are? This one may be much nearer than stairs are wide.
         ends = (8 * place, -64 * place, np.copysign(line.reach / 64, -place))
@@ -117,8 +117,8 @@ class Differences:
 class _Ladder:
     """φ(h) and φ(−h) at steps that fall by RATIO, kept shortest first."""
 
-    def __init__(self, line: Line, longest: float) -> None:
-        self.line, self._next = line, longest
+    def __init__(self, line: Line, rng: np.random.Generator) -> None:
+        self.line, self._next = line, line.reach * rng.uniform(0.2, 0.3)
         self.steps = self.right = self.left = self.floors = np.empty(0)
 
     def descend(self) -> bool:
@@ -148,7 +148,9 @@ class _Ladder:
         if both <= 30 * side.error:
             if abs(bend.value) > 2 * (bend.error + leeway):
                 return Slope(mean.value, both + leeway, abs(bend.value), noise, CENTRAL, mean)
-            return Slope(mean.value, both + abs(bend.value) + leeway, 0.0, noise, CENTRAL, mean)
+            return Slope(
+                mean.value, mean.error + abs(bend.value) + leeway, 0.0, noise, CENTRAL, mean
+            )
         # One side is far clearer: x is at a jump, beside a kink, or at the edge of the domain.
         if half_gap > sides + leeway:
             return Slope(
@@ -158,12 +160,23 @@ class _Ladder:
         return Slope(side.value, error + leeway, 0.0, noise, kind, side)
 
 
+def _is_settled(ladder: _Ladder, slope: Slope) -> bool:
+    """Whether shorter steps could add nothing."""
+    line = ladder.line
+    rounding = SIGMAS * max(slope.noise, line.floor) / ladder.steps[0]
+    if slope.error > max(rounding, 2 * line.leeway + line.eps**0.75 * slope.gap):
+        return False
+    if slope.limit.step < 2 * EPS32 * line.reach:  # a cast inside f may have swallowed it
+        return False
+    if slope.gap and slope.kind != CENTRAL:  # a jump at x, or only a kink beside it?
+        return False
+    return slope.allows(line.claimed) or (slope.gap > 0 and line.where.size > 1)
+
+
 def _within_reason(ladder: _Ladder, slope: Slope) -> Slope:
     """Widen the error of a slope of zero that may only mean that every step was too long."""
     line, variation = ladder.line, ladder.variation
     noise = max(slope.noise, line.floor)
-    if noise <= max(1e3 * line.floor, 1e-5 * variation):
-        slope = replace(slope, background=slope.noise)
     if not slope.level:
         return slope
     if noise > max(1e-4 * variation, 100 * line.floor) and (

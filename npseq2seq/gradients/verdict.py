@@ -10,19 +10,18 @@ from npseq2seq.arrays import Array
 from npseq2seq.errors import InputError
 from npseq2seq.gradients.claims import Backward, Claim
 from npseq2seq.gradients.diagnosis import diagnose
-from npseq2seq.gradients.function import Function, norm, peak
+from npseq2seq.gradients.function import Function, epsilon, norm, peak
 from npseq2seq.gradients.kinks import ties
 from npseq2seq.gradients.layout import Slot
 from npseq2seq.gradients.line import Line, random_direction
 from npseq2seq.gradients.report import LeafReport, Report, WrongEntry, worst_leaf
-from npseq2seq.gradients.search import Fault, Findings, Search
+from npseq2seq.gradients.search import NOISY, Fault, Findings, Search
 from npseq2seq.gradients.slope import Differences
 from npseq2seq.gradients.trees import Path, path_name
 
 NOT_REPEATABLE = (
     "not repeatable: f gave two results for the same arguments; fix its random numbers and state"
 )
-NOISY = 0.01  # a pass must have been able to show an error of this size
 
 
 def first_order(backward: Backward, method: Differences) -> Report:
@@ -33,6 +32,8 @@ def first_order(backward: Backward, method: Differences) -> Report:
         return Report("inconclusive", NOT_REPEATABLE)
     check = _Check(backward, method)
     for number, cotangent in enumerate(_cotangents(function, backward, method.rng)):
+        if number == 0:
+            backward.notice_casts(cotangent)
         check.run(cotangent, number)
     leaves = check.reports()
     # A rare random event in f must not be blamed on the gradient.
@@ -124,8 +125,8 @@ class _Check:
         if found.fault:
             smooth = np.setdiff1d(where, kinked, assume_unique=True)
             what, fault = diagnose(search, slot, smooth, found.fault)
-            if number == 1 and search.claim.cotangent.tolist() == [-2]:
-                what += " (with a cotangent of -2; it passed with 1)"
+            if search.claim.cotangent.tolist() == [-2] and fault.slope.allows(-2 * fault.claimed):
+                what = "the cotangent is ignored: right when it is 1, and unchanged when it is -2"
             self._fail(search.claim, slot, fault, what, found)
         elif number < 2:
             self.rounds.setdefault(slot.path, []).append((found, norm(gradient[movable])))
@@ -181,32 +182,33 @@ class _Check:
         # A direction's entries are at least 1/2, and the measurement may err towards the claim.
         absolute = 4 * first.tolerance
         passed = LeafReport(slot.path, slot.shape, "pass", absolute_resolution=absolute)
-        if any(2 * found.tolerance < NOISY * max(norm, found.signal) for found, norm in rounds):
-            size = size or first.signal or np.nan
+        if min(found.blur for found, _ in rounds) < NOISY and absolute < max(size, first.signal):
+            size = size or first.signal
             return replace(passed, error=first.error / size, resolution=absolute / size)
-        change = first.tolerance * scale
-        if change < NOISY * swing or self._saturated(slot, change, first, size):
-            return replace(
-                passed, diagnosis=f"the gradient is zero to within {absolute + size:.0e}"
-            )
+        if size > absolute:
+            passed = replace(passed, error=first.error / size, resolution=absolute / size)
+        if 2 * first.tolerance * scale < NOISY * swing or self._saturated(slot, first, size):
+            remark = "small, and right" if size > absolute else "zero"
+            bound = absolute if size > absolute else absolute + size
+            return replace(passed, diagnosis=f"{remark} to within {bound:.0e}")
         what = "too noisy to show a 1% error"
         if not np.isfinite(absolute):
             what += ", or not finite on both sides of this point"
-        resolution = absolute / size if size else np.nan
-        return replace(passed, status="inconclusive", resolution=resolution, diagnosis=what)
+        return replace(passed, status="inconclusive", diagnosis=what)
 
-    def _saturated(self, slot: Slot, change: float, found: Findings, size: float) -> bool:
-        """Whether f is flat here, rather than its slope being lost in noise or under an offset.
-
-        `change` is how much an unseen error could move f over the size of the leaf.
-        """
+    def _saturated(self, slot: Slot, found: Findings, size: float) -> bool:
+        """Whether f is flat here, rather than its slope being lost in noise or under an offset."""
         function = self.function
-        eps = max(np.finfo(s.dtype).eps for s in [slot, *function.outputs.slots])
-        level = norm(function.y)
-        if not size and found.noise <= 1e3 * eps * level and np.isfinite(change):
+        eps = max(epsilon(s.dtype) for s in [slot, *function.outputs.slots])
+        eps, level = max(eps, self.backward.least_eps), norm(function.y)
+        if not size and found.noise <= 1e3 * eps * level and np.isfinite(found.tolerance):
             return True
+        # The slope must be negligible beside what f does on the way to 0, or beside 1.
+        steepest, negligible = size + found.tolerance, min(eps**0.4, NOISY)
         swing = norm(function(np.zeros_like(function.x)) - function.y)
-        # f, or its noise, is the rounding of numbers near 1, as in log(1 + tiny).
+        scale = peak(slot.of(function.x))
+        if np.isfinite(swing) and steepest * (scale or 1) <= negligible * swing:
+            return True
+        # f, or its noise, may be the rounding of numbers near 1, as in log(1 + tiny).
         residue = level <= 1e3 * eps or eps / 16 <= found.noise <= 1e3 * eps
-        yardstick = np.fmax(swing if np.isfinite(swing) else 0, 1 if residue else min(level, 1))
-        return bool(change <= min(eps**0.4, NOISY) * yardstick)
+        return steepest * max(scale, 1) <= negligible * (1 if residue else min(level, 1))
