@@ -80,7 +80,9 @@ def trials(kind, seed):
         elif kind == "single":
             yield from (port(operator, {cause}, rng.getrandbits(32)) for cause in plantable)
         elif kind == "uncatalogued":
-            yield from (partial(Loops, operator, oddity=odd) for odd in ODDITIES.get(operator, []))
+            oddities = ODDITIES.get(operator, [])  # two for each seed, in turn
+            for turn in range(2 * seed, 2 * seed + 2) if oddities else ():
+                yield partial(Loops, operator, oddity=oddities[turn % len(oddities)])
         else:
             for number in range(COMBINATIONS[operator]):
                 while True:
@@ -115,7 +117,7 @@ def check(port, seed, backward):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     args = parser.parse_args()

@@ -23,6 +23,9 @@ def observe(
         _read_outputs(problem, seen, _call(problem, seen, fn, backward=False))
     except UnusableError as error:
         seen.faults.append(f"fn {error}")
+        if isinstance(error.__cause__, OverflowError):  # math.exp raises where NumPy's gives inf
+            seen.outputs = {name: like * np.nan for name, like in probe.cotangents.items()}
+            return seen
     if vjp is not None and seen.outputs:
         try:
             _read_gradients(problem, seen, _call(problem, seen, vjp, backward=True))
@@ -35,8 +38,8 @@ def _call(problem: Problem, seen: Observation, function: Callable[..., Any], bac
     """Call on copies, and see afterwards whether they were changed."""
     inputs = stored(seen.probe.inputs, problem.dtype)
     args = problem.arguments(inputs)
+    cotangents = tuple(stored(seen.probe.cotangents, problem.dtype).values())
     if backward:
-        cotangents = tuple(stored(seen.probe.cotangents, problem.dtype).values())
         args = (cotangents if len(cotangents) > 1 else cotangents[0], *args)
     try:
         # Some probes overflow on purpose. The results are judged, not the warnings.
@@ -52,6 +55,8 @@ def _call(problem: Problem, seen: Observation, function: Callable[..., Any], bac
         kept = [inputs[name], *([now[name]] if isinstance(now.get(name), np.ndarray) else [])]
         if not all(np.array_equal(array, original) for array in kept):
             seen.faults.append(f"{'vjp' if backward else 'fn'} changed its input {name}")
+    if not all(map(np.array_equal, cotangents, seen.probe.cotangents.values())):
+        seen.faults.append("vjp changed its input cotangent")
     return result
 
 
@@ -87,7 +92,7 @@ def numbers(name: str, value: Any, shape: tuple[int, ...]) -> Array:
 def _read_outputs(problem: Problem, seen: Observation, result: Any) -> None:
     names = problem.signature.outputs
     if len(names) == 1:
-        if isinstance(result, tuple) and len(result) == 2 and np.ndim(result[0]) > 2:
+        if isinstance(result, tuple) and len(result) == 2 and getattr(result[0], "ndim", 0) > 2:
             raise UnusableError(f"returned a pair; expected {names[0]} alone")
         result = (result,)
     elif not isinstance(result, tuple | list) or len(result) != len(names):

@@ -18,6 +18,7 @@ from npseq2seq.oracle.precision import Arrays, is_float, representable
 from npseq2seq.oracle.problem import Probe, Problem
 
 MAX_NUMBERS = 5_000_000  # in one probe's inputs, outputs and scores
+ENOUGH_RESULTS = 100
 
 Drawn: TypeAlias = Iterator[tuple[str, Arrays, list[tuple[int, ...]]]]  # name, inputs, out shapes
 
@@ -42,11 +43,14 @@ def make_probes(problem: Problem, able: Abilities, seed: int) -> list[Probe]:
     def exact(arrays: Arrays) -> Arrays:
         return {k: representable(a, problem.dtype) if is_float(a) else a for k, a in arrays.items()}
 
-    probes = []
-    for name, inputs, shapes in draw(problem, able, rng):
-        outputs = zip(problem.signature.outputs, shapes, strict=True)
-        cotangents = {output: rng.standard_normal(shape) for output, shape in outputs}
-        probes.append(Probe(name, exact(inputs), exact(cotangents)))
+    probes: list[Probe] = []
+    for again in ("", ", draw 2", ", draw 3", ", draw 4"):  # tiny fixed sizes show little at once
+        for name, inputs, shapes in draw(problem, able, rng):
+            outputs = zip(problem.signature.outputs, shapes, strict=True)
+            cotangents = {output: rng.standard_normal(shape) for output, shape in outputs}
+            probes.append(Probe(name + again, exact(inputs), exact(cotangents)))
+        if sum(a.size for probe in probes for a in probe.cotangents.values()) >= ENOUGH_RESULTS:
+            break
     return probes
 
 
@@ -93,6 +97,8 @@ def _gru(problem: Problem, able: Abilities, rng: np.random.Generator) -> Drawn:
         spread = {"weight_ih": 1, "weight_hh": 1.2, "bias_ih": 0.7, "bias_hh": 1, "x": 1, "h": 1}
         ragged = "ragged" in unusual
         if (ragged and not (sequence and able.lengths)) or ("long" in name and not sequence):
+            continue
+        if name == "biases alone" and not able.bias:
             continue
         usual = spread | unusual
         b, s, i, h = _sizes(able, batch=b, steps=s if sequence else 1, input=i, hidden=h)

@@ -8,80 +8,78 @@ is accepted when every entry of every probe is within the tolerance that right c
 import heapq
 import math
 import operator
-import time
 from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations, takewhile
 
-import numpy as np
-
-from npseq2seq.arrays import Array
 from npseq2seq.oracle.catalogue import Guess, Mistake, causes_of, mistakes, place
 from npseq2seq.oracle.comparison import RIGHT, mismatches, residuals
-from npseq2seq.oracle.precision import PRECISIONS
+from npseq2seq.oracle.fitting import Fitting
 from npseq2seq.oracle.problem import Observation, Problem
 
 MOST_CAUSES = 4
 MOST_GUESSES = 2500
 SECONDS = 3.0  # of processor time; only large fixed sizes come near it
-GUIDES = 3  # the probes on which every guess is scored
-PENALTY = 0.15  # what a further mistake must gain in the score
-
-
-def _rms(errors: Array) -> float:
-    return math.sqrt(errors @ errors / errors.size)
+MOST_SCANS = 3
+PENALTY = 0.7  # what a further mistake must gain in the score
 
 
 def _with(guess: Guess, mistake: Mistake) -> Guess:
     return frozenset([mistake, *(old for old in guess if not old.clashes(mistake))])
 
 
-class Search:
+class Search(Fitting):
     def __init__(self, problem: Problem, observations: list[Observation]) -> None:
-        self.problem = problem
-        self.seen = [seen for seen in observations if seen.outputs]
+        super().__init__(problem, observations, SECONDS)
         self.options = mistakes(problem, "forward")
-        _, self.unit, slack = PRECISIONS[problem.dtype]
-        self.noise = slack * self.unit  # smaller errors are all alike
-        self.deadline = time.thread_time() + SECONDS
-
-    @property
-    def out_of_time(self) -> bool:
-        return time.thread_time() > self.deadline
+        self.leap = 2 - 0.6 * math.log(self.noise)  # about what one more exact result gains
+        self.queue: list[tuple[float, int, Guess]] = [(0.0, 0, RIGHT)]
+        self.tried = {RIGHT}
+        self.scanned: set[float] = set()
 
     def explain_outputs(self) -> Guess | None:
         """The simplest guess that fits the forward pass, or None."""
-        queue: list[tuple[float, int, Guess]] = [(0.0, 0, RIGHT)]
-        tried = {RIGHT}
         visits: Counter[object] = Counter()
-
-        def offer(guesses: Iterator[Guess], parent_score: float) -> float:
-            """Queue the new guesses that make a difference, and return the best gain."""
-            gain = 0.0
-            for guess in takewhile(lambda _: not self.out_of_time, guesses):
-                if guess not in tried:
-                    tried.add(guess)
-                    score = self._score(guess)
-                    gain = max(gain, parent_score - score)
-                    if score != parent_score:
-                        heapq.heappush(queue, (score + PENALTY * len(guess), len(tried), guess))
-            return gain
-
-        while queue and len(tried) < MOST_GUESSES and not self.out_of_time:
-            guess = heapq.heappop(queue)[2]
+        while self.queue and len(self.tried) < MOST_GUESSES and not self.out_of_time:
+            entry = heapq.heappop(self.queue)
             # Without this, one promising set of causes in its many variants would fill the search.
-            likeness = frozenset(causes_of(guess)), round(self._score(guess) / 3)
-            visits[likeness] += 1
-            if visits[likeness] > 2:
+            likeness = frozenset(causes_of(entry[2])), round(entry[0] / 3)
+            if visits[likeness] > 1:
                 continue
-            guess = self._tuned(guess)
+            guess = self._tuned(entry[2])
             if guess and self._fits(guess):
                 guess = self._simplified(guess)
                 return guess if self._convincing(guess) else None
-            score = self._score(guess)
-            if offer(self._neighbours(guess), score) < 1 and visits[likeness] == 1:
-                offer(self._exchanges(guess), score)
+            gain = self._offer(self._neighbours(guess), guess)
+            if gain < 1 and not visits[likeness]:
+                gain = self._offer(self._exchanges(guess), guess)
+            if gain < 1:
+                self._offer(self._pairs(guess), guess)
+            if gain > self.leap:  # it was left half done
+                heapq.heappush(self.queue, entry)
+            else:
+                visits[likeness] += 1
         return None
+
+    def _offer(self, guesses: Iterator[Guess], parent: Guess) -> float:
+        """Queue the new guesses that make a difference, and return the best gain in score."""
+        gain, before = 0.0, [self._cost(errors) for errors in self._misfits(parent)]
+        for guess in guesses:
+            if gain > self.leap or self.out_of_time:
+                break
+            if guess in self.tried:
+                continue
+            self.tried.add(guess)
+            costs = []
+            for errors in self._misfits(guess):
+                costs.append(self._cost(errors))
+                if sum(costs) > sum(before[: len(costs)]) + 2:  # it spoils what was right
+                    break
+            if costs != before:
+                priority = sum(costs) + PENALTY * len(guess)
+                heapq.heappush(self.queue, (priority, len(self.tried), guess))
+                gain = max(gain, sum(before) - sum(costs))
+        return gain
 
     def explain_gradients(self, forward: Guess) -> Guess | None:
         """`forward` and what the backward pass adds to it, or None if nothing fits."""
@@ -110,71 +108,43 @@ class Search:
 
     def _exchanges(self, guess: Guess) -> Iterator[Guess]:
         """Put another mistake in the place of one: z for 1 − z, say, in the place of σ(−x)."""
-        for old in sorted(guess, key=place):
+        for old in sorted(guess, key=lambda m: (m.constant is None, place(m))):
             for new in (new for new in self.options if new.variant is not old.variant):
                 other = _with(guess - {old}, new)
                 rival = new.cause is old.cause and new.constant is not None
                 if len(causes_of(other)) <= MOST_CAUSES:
                     yield self._tuned(other) if rival else other
+                if old.constant is not None and old.constant < 0:  # `new` may be what flips it
+                    turned = _with(guess - {old} | {old._replace(constant=-old.constant)}, new)
+                    if len(causes_of(turned)) <= MOST_CAUSES:
+                        yield turned
 
-    def _misfits(self, guess: Guess) -> Iterator[list[Array]]:
-        """Residuals, probe by probe: on the guides, then on as far as the first clear miss."""
-        missed = False
-        for number, seen in enumerate(self.seen):
-            if missed and number >= GUIDES:
-                return
-            errors = residuals(self.problem, guess, seen)
-            missed = missed or max(map(_rms, errors)) > math.sqrt(self.unit) / 2
-            yield errors
+    def _pairs(self, stuck: Guess) -> Iterator[Guess]:
+        """The best guesses two mistakes away, judged by the first probe that is missed.
 
-    def _score(self, guess: Guess) -> float:
-        """Σ log(error), which rewards getting one probe exactly right. Lower is better."""
-        return sum(map(self._cost, self._misfits(guess)))
+        Some pairs help only together, as a gate order and z for 1 − z do. Alone, each loses to a
+        constant that flattens the gates, so the scan starts from a guess without constants.
+        """
+        base = frozenset(mistake for mistake in stuck if mistake.constant is None)
+        seen = self.seen[len(list(takewhile(self._near, self._misfits(base)))) % len(self.seen)]
 
-    def _cost(self, errors: list[Array]) -> float:
-        return sum(math.log(_rms(e) + self.noise) for e in errors)
+        def cost(guess: Guess) -> float:
+            return self._cost(residuals(self.problem, guess, seen))
 
-    def _errors(self, guess: Guess) -> Iterator[float]:
-        """The size of the error in each result of each probe."""
-        return (_rms(e) for seen in self.seen for e in residuals(self.problem, guess, seen))
-
-    def _fits(self, guess: Guess) -> bool:
-        if any(_rms(e) > 0.25 for e in residuals(self.problem, guess, self.seen[0])):
-            return False  # hopeless, so spare the cost of a tolerance
-        return not any(mismatches(self.problem, guess, seen) for seen in self.seen)
-
-    def _tuned(self, guess: Guess) -> Guess:
-        """Fit the constants by Gauss-Newton, weighting each result as the score does."""
-        free = sorted((m for m in guess if m.constant is not None), key=place)
-        if not free:
-            return guess
-        probes = self.seen[: min(GUIDES + 2, len(list(self._misfits(guess))))]
-
-        def at(values: Array) -> Guess:
-            tuned = (m._replace(constant=float(a)) for m, a in zip(free, values, strict=True))
-            return guess.difference(free).union(tuned)
-
-        def errors_at(values: Array) -> list[Array]:
-            return [e for seen in probes for e in residuals(self.problem, at(values), seen)]
-
-        values = np.array([m.constant for m in free], dtype=float)
-        errors = errors_at(values)
-        for _ in range(12):
-            weights = np.concatenate([np.full(e.size, 1 / (_rms(e) + self.noise)) for e in errors])
-            now = np.concatenate(errors)
-            nudged = [np.concatenate(errors_at(values + 1e-7 * e)) for e in np.eye(len(free))]
-            slopes = (np.array(nudged) - now) / 1e-7 * weights
-            step = np.linalg.lstsq(slopes.T, -now * weights)[0]
-            for shrink in (1, 0.3, 0.1):
-                tried = errors_at(values + shrink * step)
-                if self._cost(tried) < self._cost(errors):
+        before = cost(base)
+        if before in self.scanned or len(self.scanned) == MOST_SCANS:
+            return
+        self.scanned.add(before)
+        effects = {cost(_with(base, mistake)): mistake for mistake in reversed(self.options)}
+        visible = [mistake for effect, mistake in effects.items() if effect != before]
+        costs = {}
+        for first, second in combinations(sorted(visible, key=place), 2):
+            guess = _with(_with(base, first), second)
+            if first.cause is not second.cause and len(causes_of(guess)) <= MOST_CAUSES:
+                costs[guess] = cost(guess)
+                if before - costs[guess] > self.leap or self.out_of_time:
                     break
-            gain = self._cost(errors) - self._cost(tried)
-            if gain > 0:
-                values, errors = values + shrink * step, tried
-            if gain < 0.01 or self.out_of_time:
-                break
-        return at(values)
+        yield from sorted(costs, key=costs.__getitem__)[:8]
 
     def _simplified(self, guess: Guess) -> Guess:
         """Among the guesses nearby that also fit, the one with the fewest causes."""

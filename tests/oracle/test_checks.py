@@ -1,5 +1,7 @@
 """What a check gives a candidate, and what it makes of misbehaviour."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -40,6 +42,14 @@ def test_misbehaviour_fails_and_is_described(fn, words):
     assert words in verdict.failure.message and words in " ".join(verdict.notes)
 
 
+def test_an_overflow_error_is_named_like_an_infinity():
+    def attend(q, k, v, mask):
+        powers = np.vectorize(math.exp)(q @ k.mT)
+        return powers / powers.sum(2, keepdims=True) @ v
+
+    assert check_attention(attend, mask=False).causes == {"softmax-overflow"}
+
+
 def test_a_changed_weight_and_a_missing_result_are_described():
     def cell(params, x, h):
         result = ns.gru_cell(params, x, h)
@@ -58,6 +68,7 @@ def test_a_changed_weight_and_a_missing_result_are_described():
         (lambda g, table, ids: (None, None), "no gradient that could be checked"),
         (lambda g, table, ids: (g[..., None], None), "the gradient of table with shape"),
         (lambda g, table, ids: (table, None, None), "3 gradients"),
+        (lambda g, table, ids: g.fill(0), "vjp changed its input cotangent"),
         (lambda g, table, ids: table * np.nan, "is nan"),
     ],
 )

@@ -50,6 +50,7 @@ def test_each_cause_is_named_alone(operator, cause, dtype):
     ("operator", "causes", "dtype", "style"),
     [
         ("gru_cell", "gate-order update-flipped", "float64", 703974068),  # not σ(−x)
+        ("gru_cell", "update-flipped gate-activation hidden-bias-missing", "bfloat16", 82),
         ("gru_cell", "gate-order bias-gate-order", "bfloat16", 2309625636),  # they cancel in part
         ("gru_cell", "bias-gate-order gate-activation weights-transposed", "float32", 1607180282),
         ("gru", "reset-before bptt-truncated padding-not-skipped", "float32", 2667932047),
@@ -84,6 +85,14 @@ def cell_with(gate=lambda x: 1 / (1 + np.exp(-x)), blocks="rzn"):
 def test_orders_and_constants_are_fitted(cell, words):
     (finding,) = ns.oracle.check_gru_cell(cell).findings
     assert words in finding.computes and not finding.convention
+
+
+def test_mistakes_that_help_only_together_are_found():
+    def cell(p, x, h):  # z, r, n, and z for 1 − z
+        signs = np.repeat([-1, 1, 1], h.shape[1])
+        return cell_with(blocks="zrn")({key: (a.T * signs).T for key, a in p.items()}, x, h)
+
+    assert ns.oracle.check_gru_cell(cell).causes == {"gate-order", "update-flipped"}
 
 
 def test_a_constant_scale_is_fitted():

@@ -12,10 +12,10 @@ GRUS = ("gru_cell", "gru")
 RESET_AFTER = "n = tanh(W_in x + b_in + r ⊙ (W_hn h + b_hn))"
 RESET_BEFORE = "n = tanh(W_in x + b_in + W_hn (r ⊙ h) + b_hn)"
 
-# Each other order, under the names that it gives to the first, second and third block.
+# Each order, under the names that it gives to the first, second and third block.
 ORDERS = {
     ", ".join("rzn"[order.index(block)] for block in range(3)): order
-    for order in list(permutations(range(3)))[1:]
+    for order in permutations(range(3))
 }
 
 
@@ -55,13 +55,17 @@ CAUSES = [
         expected="the blocks are r, z, n",
         fix="Reorder the blocks as you load them. ONNX and Keras store z, r, n; "
         "ns.oracle.to_layout converts.",
-        variants=[Variant(f"the blocks are {names}", order=o) for names, o in ORDERS.items()],
+        variants=[
+            Variant(f"the blocks are {names}", order=order)
+            for names, order in ORDERS.items()
+            if names != "r, z, n"
+        ],
     ),
     Cause(
         "bias-gate-order",
         GRUS,
         "This reads the blocks of the biases in another order than those of the weights.",
-        expected="the blocks of both biases are r, z, n, as in the weights",
+        expected="the blocks of both biases are in the order of the weights: r, z, n",
         fix="Reorder bias_ih and bias_hh exactly as you reorder the weights.",
         variants=[
             Variant(f"the blocks of {which} are {names}", **dict.fromkeys(fields, order))  # type: ignore[arg-type]

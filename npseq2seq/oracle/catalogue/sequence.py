@@ -99,12 +99,15 @@ CAUSES = [
             Variant(
                 ("the reverse direction's outputs" if first else "all outputs")
                 + " are reversed"
-                + " within each length" * within
+                + span
                 + ", in every layer" * inner,
                 when=_needs(bool(first), inner),
-                time_order=_flipped(first, within, inner),
+                time_order=_flipped(first, "within" in span, inner),
+                zeroes_afterwards="zeroed" in span,
             )
-            for first, within, inner in product((0, 1), (False, True), (False, True))
+            for first, span, inner in product(
+                (0, 1), ("", " within each length", " before the padding is zeroed"), (False, True)
+            )
         ],
     ),
     Cause(

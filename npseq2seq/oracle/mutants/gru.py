@@ -24,8 +24,8 @@ class Steps(NamedTuple):
     read_hh: Callable[..., Array] = lambda weight: weight
     read_bias_hh: Callable[..., Array] = lambda bias: bias
     order: tuple[int, ...] = (0, 1, 2)
-    order_bias_ih: tuple[int, ...] = (0, 1, 2)
-    order_bias_hh: tuple[int, ...] = (0, 1, 2)
+    order_bias_ih: tuple[int, ...] = ()  # if empty, as the weights
+    order_bias_hh: tuple[int, ...] = ()
     # One step.
     gate: Callable[..., Array] = sigmoid
     reset: Callable[..., Array] = lambda r: r
@@ -43,6 +43,7 @@ class Steps(NamedTuple):
     zeroes_padding: tuple[bool, bool] = (True, True)
     zeroes_last_layer: bool = False
     time_order: Callable[..., Array] = lambda ways, lengths, last: ways
+    zeroes_afterwards: bool = False  # after time_order
     join: Callable[..., Array] = lambda ways, last: np.concatenate(ways, axis=-1)
     write_h_n: Callable[..., Array] = lambda h_n, layers: h_n
     # The backward pass.
@@ -70,12 +71,15 @@ def run(problem: Problem, steps: Steps, inputs: Arrays) -> Arrays:
             cell = _cell(problem, steps, inputs, suffixes[len(h_n)])
             heeded = live if steps.stops_at_end[way] else live | True
             states, h = _scan(steps, cell, x, h0[len(h_n)], heeded, reverse=bool(way))
-            ways.append(states * live if steps.zeroes_padding[way] else states)
+            ways.append(states)
             h_n.append(h)
         last = layer == problem.layers - 1
-        ways = [states * live for states in ways] if last and steps.zeroes_last_layer else ways
         ends = lengths if any(steps.stops_at_end) else full
-        x = steps.join(steps.time_order(ways, ends, last), last)
+        zeroed = [zeroes or (last and steps.zeroes_last_layer) for zeroes in steps.zeroes_padding]
+        ways = steps.time_order(ways, ends, last) if steps.zeroes_afterwards else ways
+        ways = [states * live if zeroed[way] else states for way, states in enumerate(ways)]
+        ways = ways if steps.zeroes_afterwards else steps.time_order(ways, ends, last)
+        x = steps.join(ways, last)
     stacked = np.concatenate([h[None] for h in h_n])
     return {"outputs": x, "h_n": steps.write_h_n(stacked, problem.layers)}
 
@@ -102,8 +106,8 @@ def _cell(problem: Problem, steps: Steps, params: Arrays, suffix: str) -> Callab
     """One cell's step, (x, h) → h'."""
     size = params["weight_hh" + suffix].shape[1]
 
-    def blocks(stacked: Array, within: tuple[int, ...] = (0, 1, 2)) -> list[Array]:
-        return [stacked[within[k] * size : (within[k] + 1) * size].T for k in steps.order]
+    def blocks(stacked: Array, order: tuple[int, ...] = ()) -> list[Array]:
+        return [stacked[k * size : (k + 1) * size].T for k in order or steps.order]
 
     zeros = numpy.zeros(3 * size)
     w_ir, w_iz, w_in = blocks(steps.read_ih(params["weight_ih" + suffix]))
