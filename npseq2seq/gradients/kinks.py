@@ -64,17 +64,16 @@ class Neighbourhood:
         """How far kinks too slight to show in f's rounding may have bent a central difference.
 
         The claimed slope at ±h, extrapolated as f was, comes back to its value at x unless a
-        kink lies among the steps.
+        kink lies among the steps. Two shorter starts are tried too, lest curvature cancel it.
         """
         if slope.kind != CENTRAL or not slope.limit.step:
             return 0.0
-        steps = slope.limit.step * RATIO ** np.arange(slope.limit.depth + 2)
+        steps = slope.limit.step * RATIO ** np.arange(-2, slope.limit.depth + 2)
         means = np.array([self._slope_at(line, h) + self._slope_at(line, -h) for h in steps]) / 2
         for power in POWERS[CENTRAL, : slope.limit.depth]:
             means = eliminate(means, power)
         further = eliminate(means, 2 * slope.limit.depth + 2)
-        bend = np.fmin(abs(means[0] - line.claimed), abs(further[0] - line.claimed))
-        return float(bend) if np.isfinite(bend) else 0.0
+        return peak(np.fmin(abs(means[:-1] - line.claimed), abs(further - line.claimed)))
 
     def _slope_at(self, line: Line, t: float) -> float:
         x = line.x.copy()

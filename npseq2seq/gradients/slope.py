@@ -73,11 +73,13 @@ class Differences:
         return float(values[0])
 
     def _with_noise(self, ladder: "_Ladder", noise: float) -> Slope:
-        """More noise calls for a longer step, where there may be more noise: go on till it rests."""
+        """More noise calls for a longer step, where there may be yet more: go on till it rests."""
         line, slope, stairs = ladder.line, ladder.slope(noise), False
         for _ in range(6):
             step = slope.limit.step * (-1 if slope.kind == LEFT else 1)
             found = 1.5 * scatter(line, step / 16, step, self.rng) if step else 0.0
+            if found > 2 * max(noise, line.floor):  # a kink scatters too, but less in less room
+                found = min(found, 3 * scatter(line, step / 64, step / 8, self.rng))
             known = np.maximum(ladder.floors, max(found, noise))
             for sign, rises in ((1, ladder.right), (-1, ladder.left)):
                 height, place = first_jump(line, sign * ladder.steps, rises, known)

@@ -90,3 +90,21 @@ def test_outside_the_domain_is_not_finite():
 def test_a_slope_lost_in_rounding_is_too_noisy(f, x):
     report = gradcheck(f, (x,))
     assert report.status == "inconclusive" and "too noisy" in report.reason
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_relu_network_in_float32(seed):
+    x = normal(8, 4, seed=seed).astype("f4")
+
+    def f(w, v):
+        return anp.log(anp.sum(anp.exp(anp.maximum(x @ w, 0) @ v)))
+
+    w, v = (normal(*shape, seed=seed).astype("f4") / 3 for shape in [(4, 16), (16, 5)])
+    assert gradcheck(f, (w, v), seed=seed).ok
+
+
+def test_entries_whose_effect_float32_rounds_away():
+    def f(x):
+        return anp.sum(anp.array([1, 1, 1e-9, 1e-9, 1], "f4") * anp.sin(x.astype("f4"))) + 100
+
+    assert gradcheck(lambda x: f(x).astype("f8") / 3, (X,)).ok
