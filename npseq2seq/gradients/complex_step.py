@@ -5,7 +5,7 @@ import numpy as np
 from npseq2seq.errors import InputError
 from npseq2seq.gradients.function import peak
 from npseq2seq.gradients.line import Line
-from npseq2seq.gradients.richardson import RIGHT, SIGMAS, Limit
+from npseq2seq.gradients.richardson import SIGMAS, Limit
 from npseq2seq.gradients.slope import Differences, Slope
 
 
@@ -18,7 +18,7 @@ class ComplexStep(Differences):
         error = 2 * SIGMAS * float(np.ptp(values)) + line.leeway
         if Slope(values[0], error).level:  # terms cancelled, and may have been as large as f
             error += SIGMAS * line.floor / line.reach
-        slope = Slope(values[0], error, kind=RIGHT, limit=Limit(step=line.reach))
+        slope = Slope(values[0], error, limit=Limit(step=line.reach))
         if line.where.size == 1 and not slope.allows(line.claimed):
             real = super().measure(line)
             if real.gap or not real.excess(slope.value) <= 4 * (real.error + error):

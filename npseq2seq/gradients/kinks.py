@@ -12,7 +12,7 @@ from npseq2seq.arrays import Array
 from npseq2seq.gradients.claims import Backward
 from npseq2seq.gradients.function import epsilon, peak
 from npseq2seq.gradients.line import Line, random_direction
-from npseq2seq.gradients.richardson import CENTRAL, POWERS, RATIO, eliminate
+from npseq2seq.gradients.richardson import CENTRAL, LEFT, POWERS, RATIO, RIGHT, eliminate
 from npseq2seq.gradients.slope import Differences, Slope
 
 
@@ -61,18 +61,21 @@ class Neighbourhood:
         return jumps, False
 
     def hidden_bend(self, line: Line, slope: Slope) -> float:
-        """How far kinks too slight to show in f's rounding may have bent a central difference.
+        """How far features too slight to show above f's rounding may have bent a measurement.
 
-        The claimed slope at ±h, extrapolated as f was, comes back to its value at x unless a
-        kink lies among the steps. Two shorter starts are tried too, lest curvature cancel it.
+        The claimed slope at the steps used, extrapolated as f was, comes back to its value at x
+        unless a kink or a singularity lies among them. Two shorter starts are tried too, lest
+        curvature cancel it.
         """
-        if slope.kind != CENTRAL or not slope.limit.step:
+        limit, powers = slope.limit, POWERS[slope.kind]
+        if not np.isfinite(limit.error):  # no differences were taken
             return 0.0
-        steps = slope.limit.step * RATIO ** np.arange(-2, slope.limit.depth + 2)
-        means = np.array([self._slope_at(line, h) + self._slope_at(line, -h) for h in steps]) / 2
-        for power in POWERS[CENTRAL, : slope.limit.depth]:
+        sides = {CENTRAL: (1, -1), RIGHT: (1,), LEFT: (-1,)}[slope.kind]
+        steps = limit.step * RATIO ** np.arange(-2, limit.depth + 2)
+        means = np.mean([[self._slope_at(line, side * h) for h in steps] for side in sides], axis=0)
+        for power in powers[: limit.depth]:
             means = eliminate(means, power)
-        further = eliminate(means, 2 * slope.limit.depth + 2)
+        further = eliminate(means, powers[0] * (limit.depth + 1))
         return peak(np.fmin(abs(means[:-1] - line.claimed), abs(further - line.claimed)))
 
     def _slope_at(self, line: Line, t: float) -> float:

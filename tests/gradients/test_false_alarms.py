@@ -108,3 +108,9 @@ def test_entries_whose_effect_float32_rounds_away():
         return anp.sum(anp.array([1, 1, 1e-9, 1e-9, 1], "f4") * anp.sin(x.astype("f4"))) + 100
 
     assert gradcheck(lambda x: f(x).astype("f8") / 3, (X,)).ok
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_singularity_below_the_rounding_of_f_is_no_fault(seed):
+    report = gradcheck(lambda x: x * anp.log(x) + 6e8, (1.5e-9,), seed=seed)
+    assert report.status == "inconclusive"
