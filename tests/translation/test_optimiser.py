@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import torch
+
+from npseq2seq.seq2seq import DECODERS
+from npseq2seq.translation.gradient import loss_and_gradients
+from npseq2seq.translation.optimiser import Adam, Gradient, clip_factor, norm_of
+from npseq2seq.translation.settings import Settings
+from tests.support import assert_close, leaf, random_batch
+from tests.twins import Seq2Seq, arrays_of
+
+
+@pytest.mark.parametrize(("fused", "clip", "tied"), [(False, 0.0, False), (True, 0.2, True)])
+@pytest.mark.parametrize("decoder", DECODERS)
+def test_five_training_steps_agree_with_pytorch(decoder, fused, clip, tied):
+    torch.manual_seed(0)
+    tied = tied and decoder != "fixed"
+    model = Seq2Seq(31, 29, decoder, 7, tied=tied)  # most rows get no gradient in a step
+    theirs, params = torch.optim.Adam(model.parameters(), lr=1e-3), arrays_of(model)
+    ours, settings = Adam(params), Settings(decoder=decoder, fused=fused, tied=tied)
+    for seed in range(5):
+        batch = random_batch(seed, source=(5, 31), target=(4, 29))
+        batch = batch._replace(target=batch.target[:, : batch.target_lengths.max()])
+        _, gradients = loss_and_gradients(params, batch, settings, seed)
+        ours.update(gradients, 1e-3, clip_factor(norm_of(gradients), clip))
+        theirs.zero_grad()
+        model.loss(*batch).backward()
+        if clip:
+            assert torch.nn.utils.clip_grad_norm_(model.parameters(), clip) > clip
+        theirs.step()
+    assert_close(params, arrays_of(model))
+
+
+def test_an_array_of_many_blocks_past_a_flush():
+    rng = np.random.default_rng(0)
+    params = {"w": rng.normal(size=(140, 1000))}
+    weight = leaf(params["w"])
+    ours, theirs, g = (
+        Adam(params),
+        torch.optim.Adam([weight], lr=0.01),
+        rng.normal(size=(140, 1000)),
+    )
+    for step in range(70):
+        weight.grad = torch.tensor(g * np.cos(step))
+        ours.update({"w": Gradient(weight.grad.numpy())}, 0.01)
+        theirs.step()
+    assert_close(params["w"], weight)
+
+
+def test_an_idle_rows_moments_never_become_denormal():
+    adam = Adam({"w": np.ones((2, 3), np.float32)})
+    for step in range(1200):
+        adam.update({"w": Gradient(np.ones((1, 3), np.float32), np.array([min(step, 1)]))}, 1e-3)
+        idle = adam.first["w"][0, 0]
+        assert idle == 0 or idle >= np.finfo(np.float32).tiny
+    assert idle == 0
