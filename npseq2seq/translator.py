@@ -18,6 +18,7 @@ from npseq2seq.translation.model import Epoch, Model
 from npseq2seq.translation.settings import choose
 
 if TYPE_CHECKING:
+    from npseq2seq.study.trace import Trace
     from npseq2seq.translation.corpus import Pairs
     from npseq2seq.translation.metrics import Scores
     from npseq2seq.translation.training import Progress
@@ -75,6 +76,23 @@ class Translator:
         """Open a model file. Nothing in it is unpickled or run."""
         return cls(checkpoint.load(path))
 
+    @classmethod
+    def from_torch(cls, encoder: Any, decoder: Any, pairs: Pairs, **options: Any) -> Translator:
+        """Import a PyTorch encoder and decoder, each a path or a `state_dict()`.
+
+        The vocabularies are rebuilt from `pairs`. The options are decoder_name, reverse,
+        normalisation, course_pairs, output_limit and report; see docs/pytorch.md.
+        """
+        from npseq2seq.translation.torch_import import import_torch
+
+        return cls(import_torch(encoder, decoder, pairs, **options))
+
+    def export(self, path: FilePath) -> None:
+        """Write safetensors for PyTorch, with the vocabularies in the metadata."""
+        from npseq2seq.translation.export import export
+
+        export(self._model, path)
+
     def save(self, path: FilePath) -> None:
         """Write the model atomically. To be able to resume, give `train` an `out` instead."""
         checkpoint.save(path, self._model)
@@ -89,7 +107,7 @@ class Translator:
         model = self._model
         tokens = [decoding.read_sentence(model, sentence) for sentence in sentences]
         outputs = decoding.translate_tokens(model, tokens, beam)
-        decoding.warn_of_unknown_words(model, tokens)
+        decoding.warn_of_unknown_words(model, tokens, depth=1)
         return [model.write(output) for output in outputs]
 
     def evaluate(self, pairs: Pairs | None = None, *, beam: int = 1) -> Scores:
@@ -115,6 +133,18 @@ class Translator:
             if note.startswith("skipped"):
                 warnings.warn(note, stacklevel=2)
         return evaluate(self._model, corpus.pairs, beam)
+
+    def explain(self, sentence: str) -> Trace:
+        """Translate greedily, and keep every array on the way. Print it, or show it in Jupyter."""
+        from npseq2seq.study.trace import trace
+
+        return trace(self._model, sentence)
+
+    def plot_history(self, path: FilePath) -> None:
+        """Draw the loss curves as a .png or an .svg. Needs matplotlib."""
+        from npseq2seq.study.plots import plot_history
+
+        plot_history(self._model.history, path)
 
     @property
     def decoder(self) -> str:

@@ -4,8 +4,7 @@ A step takes the previous word's embedding e (B, H) and the previous state s (B,
 `ops` is either set of operators, `p` the decoder's layers, and `m` the encoded source.
 """
 
-from collections.abc import Callable, Mapping
-from types import MappingProxyType
+from collections.abc import Callable
 from typing import NamedTuple
 
 import autograd.numpy as np
@@ -119,48 +118,46 @@ class Decoder(NamedTuple):
 _DOT_PRODUCT = ("scores = Q Kᵀ", "α = softmax(scores)", "C_t = α V")
 _COMBINED = "s_t = GRU(relu(attn_combine([e; C_t])), s_{t−1})"
 
-DECODERS: Mapping[str, Decoder] = MappingProxyType(
-    {
-        "fixed": Decoder(
-            fixed, ("s_t = GRU(C, s_{t−1})",), reads_word=False, sequence=whole_sequence.fixed
+DECODERS: dict[str, Decoder] = {
+    "fixed": Decoder(
+        fixed, ("s_t = GRU(C, s_{t−1})",), reads_word=False, sequence=whole_sequence.fixed
+    ),
+    "dot": Decoder(
+        dot, ("Q = e", *_DOT_PRODUCT, "s_t = GRU(C_t, s_{t−1})"), sequence=whole_sequence.dot
+    ),
+    "combine": Decoder(
+        combine,
+        ("Q = attn([e; s_{t−1}])", *_DOT_PRODUCT, _COMBINED),
+        lambda H, L: {"attn": (H, 2 * H), "attn_combine": (H, 2 * H)},
+    ),
+    "plain": Decoder(plain, ("s_t = GRU(relu(e), s_{t−1})",), sequence=whole_sequence.plain),
+    "location": Decoder(
+        location,
+        ("Q = [e; s_{t−1}]", "scores = attn(Q)", *_DOT_PRODUCT[1:], _COMBINED),
+        lambda H, L: {"attn": (L, 2 * H), "attn_combine": (H, 2 * H)},
+        prepare=_fill_to_L_rows,
+    ),
+    "additive": Decoder(
+        additive,
+        (
+            "Q = s_{t−1}",
+            "scores = Va(tanh(Wa(Q) + Ua(h_j)))",
+            *_DOT_PRODUCT[1:],
+            "s_t = GRU([e; C_t], s_{t−1})",
         ),
-        "dot": Decoder(
-            dot, ("Q = e", *_DOT_PRODUCT, "s_t = GRU(C_t, s_{t−1})"), sequence=whole_sequence.dot
+        lambda H, L: {"attention.Wa": (H, H), "attention.Ua": (H, H), "attention.Va": (1, H)},
+        gru_inputs=2,
+        prepare=_project_keys,
+    ),
+    "luong": Decoder(
+        luong,
+        (
+            "s_t = GRU(e, s_{t−1})",
+            "Q = s_t",
+            *_DOT_PRODUCT,
+            "o_t = tanh(attn_combine([C_t; s_t]))",
         ),
-        "combine": Decoder(
-            combine,
-            ("Q = attn([e; s_{t−1}])", *_DOT_PRODUCT, _COMBINED),
-            lambda H, L: {"attn": (H, 2 * H), "attn_combine": (H, 2 * H)},
-        ),
-        "plain": Decoder(plain, ("s_t = GRU(relu(e), s_{t−1})",), sequence=whole_sequence.plain),
-        "location": Decoder(
-            location,
-            ("Q = [e; s_{t−1}]", "scores = attn(Q)", *_DOT_PRODUCT[1:], _COMBINED),
-            lambda H, L: {"attn": (L, 2 * H), "attn_combine": (H, 2 * H)},
-            prepare=_fill_to_L_rows,
-        ),
-        "additive": Decoder(
-            additive,
-            (
-                "Q = s_{t−1}",
-                "scores = Va(tanh(Wa(Q) + Ua(h_j)))",
-                *_DOT_PRODUCT[1:],
-                "s_t = GRU([e; C_t], s_{t−1})",
-            ),
-            lambda H, L: {"attention.Wa": (H, H), "attention.Ua": (H, H), "attention.Va": (1, H)},
-            gru_inputs=2,
-            prepare=_project_keys,
-        ),
-        "luong": Decoder(
-            luong,
-            (
-                "s_t = GRU(e, s_{t−1})",
-                "Q = s_t",
-                *_DOT_PRODUCT,
-                "o_t = tanh(attn_combine([C_t; s_t]))",
-            ),
-            lambda H, L: {"attn_combine": (H, 2 * H)},
-            sequence=whole_sequence.luong,
-        ),
-    }
-)
+        lambda H, L: {"attn_combine": (H, 2 * H)},
+        sequence=whole_sequence.luong,
+    ),
+}

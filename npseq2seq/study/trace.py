@@ -120,7 +120,7 @@ def trace(model: Model, sentence: str) -> Trace:
     tokens = _read(model, sentence)
     source = np.array([decoding.source_ids(model, tokens)])
     lengths, decoder = np.array([source.shape[1]]), model.settings.decoder
-    decoding.warn_of_unknown_words(model, [tokens])
+    decoding.warn_of_unknown_words(model, [tokens], depth=2)
     limit = decoding.output_limit(model, source.shape[1])
     [target] = seq2seq.greedy(
         model.params, source, lengths, decoder=decoder, max_length=limit, fused=True

@@ -50,13 +50,13 @@ def source_ids(model: Model, tokens: Sequence[str]) -> list[int]:
     return ids
 
 
-def warn_of_unknown_words(model: Model, sentences: Sequence[Sequence[str]]) -> None:
-    """One warning for each word, attributed to the caller's caller."""
+def warn_of_unknown_words(model: Model, sentences: Sequence[Sequence[str]], depth: int) -> None:
+    """One warning for each word, attributed to the user's code, `depth` calls above the caller."""
     unknown = model.source.unknown(token for tokens in sentences for token in tokens)
     has_row = bool(unknown) and UNKNOWN_WORD in model.source.words
     for word in unknown:
         fate = f"read as {UNKNOWN_WORD}" if has_row else "skipped"
-        warnings.warn(f"unknown word {word!r} was {fate}", UnknownWordWarning, stacklevel=3)
+        warnings.warn(f"unknown word {word!r} was {fate}", UnknownWordWarning, stacklevel=2 + depth)
 
 
 def output_limit(model: Model, source_length: int) -> int:

@@ -74,13 +74,10 @@ def _checked(name: str, value: Any, default: Any) -> Any:
     if isinstance(default, int):
         return checks.whole_number(label, value, 0 if name == "seed" else 1)
     if name in ("embedding_scale", "learning_rate", "clip"):
-        if (
-            not isinstance(value, Real)
-            or not 0 <= value < math.inf
-            or not (value or name == "clip")
-        ):
+        number = float(value) if isinstance(value, Real) else math.nan
+        if not (0 < number < math.inf or (name, number) == ("clip", 0)):
             raise InputError(f"{label}: expected a positive number, got {value!r}")
-        return float(value)
+        return number
     return checks.fraction(label, value, below_one=name not in ("decay", "teacher_forcing"))
 
 
@@ -97,14 +94,17 @@ PRESETS: Mapping[str, Mapping[str, Any]] = MappingProxyType(
         },
         "best": {
             "decoder": "luong",
+            "bidirectional": True,
             "tied": True,
             "embedding_scale": 0.1,
-            "epochs": 20,
+            "epochs": 25,
             "learning_rate": 3e-3,
             "decay": 0.5,
-            "dropout": 0.3,
+            "dropout": 0.5,
             "label_smoothing": 0.1,
-            "validation": 0.05,
+            "averaging": 0.6,
+            "validation": 0.04,
+            "patience": 8,
         },
     }
 )

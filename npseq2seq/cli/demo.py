@@ -1,0 +1,71 @@
+"""`npseq2seq demo`: the whole idea in a few seconds, with no data and no network."""
+
+import argparse
+import sys
+
+from npseq2seq.cli.console import note
+from npseq2seq.study.terminal import attention_map, wants_colour
+from npseq2seq.translation.grammar import synthetic_pairs
+from npseq2seq.translation.text import tokenize
+from npseq2seq.translator import Translator
+
+TRAINING_PAIRS, UNSEEN_PAIRS = 2400, 200
+ROLES = {"fixed": "one context C for every step", "dot": "attention: a new C_t at each step"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """The demo has no options."""
+
+
+def run(args: argparse.Namespace) -> int:
+    pairs = synthetic_pairs(TRAINING_PAIRS + UNSEEN_PAIRS)
+    training, unseen = pairs[:TRAINING_PAIRS], pairs[TRAINING_PAIRS:]
+    print(
+        f"Two small models learn from {TRAINING_PAIRS} synthetic pairs, made by a little grammar:"
+    )
+    print(f"  {training[0][0]}  →  {training[0][1]}\n", flush=True)
+    models = {decoder: _train(training, decoder) for decoder in ROLES}
+    outputs = {name: model.translate(en for en, _ in unseen) for name, model in models.items()}
+
+    print("\nSentences that neither model has seen:")
+    for row, (english, french) in enumerate(unseen[:4]):
+        print(f"\n  English  {english}\n  French   {french}")
+        for name, output in outputs.items():
+            print(f"  {name:8} {output[row]}{'' if _same(output[row], french) else '   (wrong)'}")
+    print(f"\nExactly right, of {UNSEEN_PAIRS} unseen sentences:")
+    for name, output in outputs.items():
+        right = sum(_same(out, french) for out, (_, french) in zip(output, unseen, strict=True))
+        print(f"  {name:8} {right:3}   {ROLES[name]}")
+
+    english = next(en for en, fr in unseen if " pas " in fr and len(en.split()) == 7)
+    print(f"\nWhere dot looks while it translates {english!r}")
+    print("Its query is the word before, so each row follows from the word in the row above.\n")
+    print(attention_map(models["dot"].explain(english), colour=wants_colour(sys.stdout)))
+    print(
+        "\nFor real data, download https://www.manythings.org/anki/fra-eng.zip and run:\n"
+        "  npseq2seq train fra-eng.zip --out model.npz --preset best --course-pairs\n"
+        '  npseq2seq translate model.npz "I\'m very tired."'
+    )
+    return 0
+
+
+def _train(pairs: list[tuple[str, str]], decoder: str) -> Translator:
+    note(f"training {decoder} ...")
+    model = Translator.train(
+        pairs,
+        decoder=decoder,
+        hidden=64,
+        epochs=8,
+        batch_size=40,
+        learning_rate=0.015,
+        decay=0.5,
+        embedding_scale=0.5,
+        holdout=0,
+    )
+    first, last = model.history[0], model.history[-1]
+    note(f"  loss {first.loss:.2f} → {last.loss:.2f} in {last.epoch} epochs")
+    return model
+
+
+def _same(output: str, french: str) -> bool:
+    return tokenize(output) == tokenize(french)
