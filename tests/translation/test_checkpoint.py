@@ -1,0 +1,123 @@
+import io
+import json
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import npseq2seq as ns
+from npseq2seq.translation import checkpoint
+from tests.support import assert_close
+
+FIXTURES = Path(__file__).parent / "fixtures"
+FORMAT_1 = FIXTURES / "format-1.npz"  # never to be made again: it stands for users' files
+EXPECTED = json.loads((FIXTURES / "format-1.json").read_text(encoding="utf-8"))
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("models") / "model.npz"
+
+
+def rewritten(path, header=None, **changes):
+    arrays = {**np.load(FORMAT_1, allow_pickle=False), **changes}
+    if header:
+        text = json.dumps({**json.loads(arrays["header"].tobytes()), **header})
+        arrays["header"] = np.frombuffer(text.encode(), np.uint8)
+    np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
+    return path
+
+
+def test_a_format_1_file_opens_whole():
+    translator = ns.Translator.load(FORMAT_1)
+    assert translator.translate(EXPECTED["translations"]) == [*EXPECTED["translations"].values()]
+    assert EXPECTED["settings"].items() <= translator.settings.items()
+    assert len(translator.history) == EXPECTED["settings"]["epochs"]
+    assert translator.evaluate() == pytest.approx(EXPECTED["held_out"])
+    assert translator.evaluate(EXPECTED["pairs"])["seen_in_training"] == EXPECTED["trained_on"]
+
+
+def test_a_format_1_file_resumes(scratch):
+    scratch.write_bytes(FORMAT_1.read_bytes())
+    epochs = EXPECTED["settings"]["epochs"] + 1
+    history = ns.Translator.train(
+        EXPECTED["pairs"], out=scratch, resume=True, epochs=epochs
+    ).history
+    assert len(history) == epochs and history[-1].loss < 2 * history[-2].loss
+
+
+def test_save_and_load_keep_everything_under_the_name_given(tmp_path):
+    before = ns.Translator.load(FORMAT_1)
+    before.save(tmp_path / "no-suffix")
+    after = ns.Translator.load(tmp_path / "no-suffix")
+    assert_close(after.params, before.params, tolerance=0)
+    for name in ("source_words", "target_words", "settings", "history"):
+        assert getattr(after, name) == getattr(before, name)
+    assert after.evaluate() == before.evaluate()
+    with pytest.raises(ns.InputError, match="without its optimiser's state"):
+        ns.Translator.train(EXPECTED["pairs"], out=tmp_path / "no-suffix", resume=True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"format_version": np.array(2)}, "format version 2, from a newer npseq2seq"),
+        ({"format_version": None}, "not an npseq2seq model"),
+        ({"decoder.out.bias": None}, "damaged.*decoder.out.bias"),
+        ({"encoder.gru.bias_hh_l0": np.zeros(2, np.float32)}, "damaged.*expected shape"),
+        ({"encoder.gru.bias_hh_l0": np.full(48, np.nan, np.float32)}, "not finite"),
+        ({"trained_on": np.array([print], object)}, "pickled objects"),
+        ({"header": {"source_words": ["<sos>", "<eos>"]}}, "damaged.*vocabularies"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(scratch, changes, message):
+    with pytest.raises(ns.InputError, match=message):
+        ns.Translator.load(rewritten(scratch, **changes))
+
+
+def test_an_array_that_claims_a_terabyte_is_refused(scratch):
+    header = io.BytesIO()
+    claim = {"descr": "<f4", "fortran_order": False, "shape": (1 << 38,)}
+    np.lib.format.write_array_header_1_0(header, claim)
+    with zipfile.ZipFile(rewritten(scratch), "a") as archive:
+        archive.writestr("encoder.huge.npy", header.getvalue())
+    with pytest.raises(ns.InputError, match="not the size that its header gives"):
+        ns.Translator.load(scratch)
+
+
+def test_a_file_past_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(checkpoint, "MAX_MODEL_BYTES", 1000)
+    with pytest.raises(ns.InputError, match="the limit is 1,000"):
+        ns.Translator.load(FORMAT_1)
+
+
+@settings(max_examples=150)
+@given(place=st.floats(0, 1), junk=st.binary(max_size=4), truncate=st.booleans())
+def test_damaged_bytes_give_an_error_or_the_same_model(scratch, place, junk, truncate):
+    whole = FORMAT_1.read_bytes()
+    cut = int(len(whole) * (1 - place**3))  # most often in the directory, at the end
+    scratch.write_bytes(whole[:cut] + junk + (b"" if truncate else whole[cut + len(junk) :]))
+    with suppress(ns.InputError):
+        assert_close(ns.Translator.load(scratch).params, ns.Translator.load(FORMAT_1).params, 0)
+
+
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=5,
+)
+FIELDS = sorted(json.loads(np.load(FORMAT_1)["header"].tobytes()))
+
+
+@settings(max_examples=100)
+@given(field=st.sampled_from(FIELDS + sorted(EXPECTED["settings"])), value=anything)
+def test_a_strange_header_gives_an_error_or_a_model_that_works(scratch, field, value):
+    change = {field: value}
+    rewritten(scratch, change if field in FIELDS else {"settings": EXPECTED["settings"] | change})
+    with suppress(ns.InputError):
+        checkpoint.load_for_training(scratch)
+        assert len(ns.Translator.load(scratch).translate([EXPECTED["pairs"][0][0]])) == 1
