@@ -1,0 +1,48 @@
+# Every target sets up what it needs in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint test-frameworks test-browser bench figures
+
+demo: $(VENV)/.has-core
+	$(BIN)/npseq2seq demo
+
+# The tests' arrays are small, so a process on each core beats threads.
+test: $(VENV)/.has-test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+lint: $(VENV)/.has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-frameworks: $(VENV)/.has-frameworks
+	$(BIN)/python -m pytest -q -m frameworks
+
+# Needs chromium on PATH.
+test-browser: $(VENV)/.has-browser
+	$(BIN)/python -m pytest -q -m browser
+
+# make bench CORPUS=eng-fra.txt; without CORPUS, synthetic pairs of the same size.
+bench: $(VENV)/.has-test
+	$(BIN)/python -m benchmarks.speed $(CORPUS)
+
+figures: $(VENV)/.has-test
+	for script in docs/figures/draw/[!_]*.py; do $(BIN)/python $$script || exit 1; done
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-core: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.has-test: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[full,test]"
+	touch $@
+
+$(VENV)/.has-%: $(VENV)/.has-test
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@
