@@ -1,0 +1,148 @@
+"""PyTorch's side: the `dot` model in the fastest form that we found, and as the course has it."""
+
+import random
+import sys
+
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy, nll_loss
+
+from benchmarks.speed.worker import WARM_UP_STEPS, serve
+
+H = 256
+
+
+class Dot(nn.Module):
+    def __init__(self, source_words, target_words):
+        super().__init__()
+
+        def half(words):
+            return {"embedding": nn.Embedding(words, H), "gru": nn.GRU(H, H, batch_first=True)}
+
+        self.encoder = nn.ModuleDict(half(source_words))
+        self.decoder = nn.ModuleDict({**half(target_words), "out": nn.Linear(H, target_words)})
+
+    def encode(self, source, lengths):
+        """With like lengths, running over the padding is quicker than packing, and as right."""
+        keys, _ = self.encoder.gru(self.encoder.embedding(source))
+        padding = torch.arange(source.shape[1]) >= lengths[:, None]
+        return keys, padding[:, None], keys[torch.arange(len(keys)), lengths - 1][None]
+
+    def decode(self, previous, keys, padding, state):
+        scores = self.decoder.embedding(previous) @ keys.mT
+        return self.decoder.gru(scores.masked_fill(padding, -torch.inf).softmax(-1) @ keys, state)
+
+
+def pad(rows):
+    width = max(map(len, rows))
+    ids = torch.tensor([row + [0] * (width - len(row)) for row in rows])
+    return ids, torch.tensor(list(map(len, rows)))
+
+
+def model_and_ids(job):
+    tables = [
+        {word: i for i, word in enumerate(dict.fromkeys(w for s in side for w in s), 2)}
+        for side in zip(*job["lexicon"], strict=True)
+    ]
+    pairs = [
+        [[*map(table.get, side), 1] for table, side in zip(tables, pair, strict=True)]
+        for pair in job["train"]
+    ]
+    return Dot(*(len(table) + 2 for table in tables)), pairs
+
+
+def tune():
+    torch.set_flush_denormal(True)
+    torch.empty(31 << 20, dtype=torch.uint8)  # as in npseq2seq/translation/allocator.py
+
+
+def tuned_training(job):
+    """Whole sequences, fully sorted batches made ahead, real tokens only, and fused Adam."""
+    tune()
+    model, pairs = model_and_ids(job)
+    optimiser = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
+    pairs.sort(key=lambda pair: (len(pair[1]), len(pair[0])))
+    groups = [pairs[i : i + 64] for i in range(0, len(pairs), 64)]
+    batches = [[pad(side) for side in zip(*group, strict=True)] for group in groups]
+    random.Random(0).shuffle(batches)
+
+    def epoch(steps=None):
+        for source, (target, lengths) in batches[:steps]:
+            previous = nn.functional.pad(target[:, :-1], (1, 0))
+            states, _ = model.decode(previous, *model.encode(*source))
+            real = torch.arange(target.shape[1]) < lengths[:, None]
+            optimiser.zero_grad()
+            cross_entropy(model.decoder.out(states[real]), target[real]).backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+            optimiser.step()
+
+    epoch(WARM_UP_STEPS)
+    return epoch
+
+
+def course_training(job):
+    """One pair and one word at a time, default Adam, teacher forcing for half the sentences."""
+    model, pairs = model_and_ids(job)
+    optimiser, rng = torch.optim.Adam(model.parameters(), lr=1e-4), random.Random(0)
+    decoder = model.decoder
+
+    def epoch(steps=None):
+        for source, target in pairs[:steps]:
+            keys, state = model.encoder.gru(model.encoder.embedding(torch.tensor([source])))
+            word, forced, loss = torch.tensor([[0]]), rng.random() < 0.5, 0
+            for right in torch.tensor(target).view(-1, 1):
+                weights = (decoder.embedding(word) @ keys.mT).softmax(-1)
+                output, state = decoder.gru(weights @ keys, state)
+                log_probs = decoder.out(output[0]).log_softmax(-1)
+                loss = loss + nll_loss(log_probs, right)
+                word = (right if forced else log_probs.argmax(-1))[None]
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+
+    epoch(WARM_UP_STEPS)
+    return epoch
+
+
+def load_translator(job):
+    """Greedy translation in batches of like length, dropping each sentence as it ends."""
+    tune()
+    saved = torch.load(job["checkpoint"], weights_only=True, mmap=True)
+    ids, words = {word: i for i, word in enumerate(saved["source"])}, saved["target"]
+    model = Dot(len(ids), len(words))
+    model.load_state_dict(saved["weights"], assign=True)
+
+    @torch.inference_mode()
+    def translate(sentences):
+        rows = [[*map(ids.get, sentence.split()), 1] for sentence in sentences]
+        outputs = [[] for _ in rows]
+        for live in torch.tensor(list(map(len, rows))).argsort().split(512):
+            source, lengths = pad([rows[i] for i in live.tolist()])
+            keys, padding, state = model.encode(source, lengths)
+            left = (2 * lengths + 2).clamp(min=saved["longest"] + 1)
+            word = torch.zeros(len(live), dtype=torch.long)
+            while len(live):
+                output, state = model.decode(word[:, None], keys, padding, state)
+                word = torch.from_numpy(model.decoder.out(output[:, 0]).numpy().argmax(-1))
+                for row, chosen in zip(live.tolist(), word.tolist(), strict=True):
+                    outputs[row] += [words[chosen]] * (chosen != 1)
+                left = left - 1
+                if not (going := (word != 1) & (left > 0)).all():
+                    live, word, left, state = live[going], word[going], left[going], state[:, going]
+                    keys, padding = keys[going], padding[going]
+        return [" ".join(output) for output in outputs]
+
+    return translate
+
+
+def greedy(job):
+    translate = load_translator(job)
+    translate(job["sentences"][:8])
+    return lambda: translate(job["sentences"])
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "translate":  # the peer of `npseq2seq translate MODEL SENTENCE`
+        print(*load_translator({"checkpoint": sys.argv[2]})(sys.argv[3:]))
+    else:
+        serve({"epoch": tuned_training, "course": course_training, "greedy": greedy})
