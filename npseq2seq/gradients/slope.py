@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from npseq2seq.gradients import richardson
-from npseq2seq.gradients.function import EPS32, peak
+from npseq2seq.gradients.function import EPS32, norm, peak
 from npseq2seq.gradients.line import Line
 from npseq2seq.gradients.noise import first_jump, scatter
 from npseq2seq.gradients.richardson import CENTRAL, LEFT, POWERS, RATIO, RIGHT, SIGMAS, Limit
@@ -91,6 +91,9 @@ class Differences:
             if at_rest:
                 break
         # Where even the shortest step is too long, curvature can pass for noise.
+        smallest = np.min(np.abs(line.start), initial=np.inf, where=line.start != 0)
+        if line.finest > 1e-3 * smallest and slope.error > 1e-2 * norm(line.gradient):
+            return slope
         credible = max(1e3 * line.floor, 1e-5 * ladder.variation)
         if stairs:
             credible = max(credible, 1e-2 * ladder.variation, 100 * EPS32 * peak(line.y))

@@ -97,3 +97,12 @@ WRONG = {
 def test_wrong_gradients_fail(name):
     f, vjp = WRONG[name]
     assert gradcheck(f, (normal(5),), vjp=vjp).status == "fail"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_curvature_at_a_tiny_entry_is_not_taken_for_noise_in_the_others(seed):
+    x = np.array([3e-13, 3e-11, 8e-8, 5e-4, 0.2, 71.0])
+    report = gradcheck(
+        lambda x: np.sum(np.log(x) ** 2), (x,), grad=lambda x: 2 * np.log(x) / x, seed=seed
+    )
+    assert report.ok and report.resolution < 1e-8
