@@ -67,7 +67,7 @@ def show(rows):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(10, 15))
     parser.add_argument("--keep", type=Path, help="keep each seed's verdicts here, and reuse them")
     args = parser.parse_args()
     scores = [kept_score(seed, args.keep) if args.keep else score(seed) for seed in args.seeds]

@@ -73,7 +73,7 @@ def _pattern(search: Search, slot: Slot, where: Array, fault: Fault) -> tuple[st
     if abs(uphill.value) > 8 * (uphill.error + uphill.gap):
         factor = lines[0].claimed / uphill.value
         doubt = MARGIN * (uphill.error + uphill.gap) / abs(uphill.value)
-        if abs(factor - 1) > doubt and fits(claimed / factor, doubt):
+        if factor and abs(factor - 1) > doubt and fits(claimed / factor, doubt):
             return found(_factor(search, factor, doubt), claimed / factor)
     return None
 
@@ -102,6 +102,10 @@ def _factor(search: Search, factor: float, doubt: float) -> str:
             return f"{text}; {size} is {what}, so perhaps a sum where f takes a mean"
         if size > 1 and abs(factor * size - 1) <= doubt:
             return f"{text}; {size} is {what}, so perhaps a mean where f takes a sum"
+    # The batch may be hidden inside f. A factor of 2 more often comes of a square.
+    for ratio, mistake in ((factor, "a sum for a mean"), (1 / factor, "a mean for a sum")):
+        if ratio > 2.5 and abs(round(ratio) - ratio) <= ratio * doubt < 0.01:
+            return f"{text}; if f has an axis of size {round(ratio)}, perhaps {mistake}"
     return text
 
 

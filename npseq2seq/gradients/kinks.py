@@ -101,12 +101,13 @@ class Neighbourhood:
                     yield pattern, gradient
 
     def _nudged(self, pattern: tuple[int, int], power: float) -> Array:
-        """x moved by eps^power of each leaf's size: all one way for seed 0, else at random."""
+        """x moved by eps^power of each entry's size: all one way for seed 0, else at random."""
         seed, sign = pattern
         rng, x = np.random.default_rng(seed), self.function.x.copy()
         for slot in self.function.inputs.slots:
             values = slot.of(x)
-            size = sign * epsilon(slot.dtype) ** power * (peak(values) or 1)
+            size = np.where(values == 0, peak(values) or 1, abs(values))
+            size *= sign * epsilon(slot.dtype) ** power
             direction = random_direction(rng, values.size)
             values[:] = (values + size * (direction if seed else abs(direction))).astype(slot.dtype)
         return x

@@ -15,6 +15,7 @@ MISTAKES = [
     (lambda g: 1.7 * g, "a constant factor: 1.7 times the true gradient"),
     (lambda g: 4 * g, "4 is the size of an axis, so perhaps a sum where f takes a mean"),
     (lambda g: g / 12, "12 is the size of an axis, so perhaps a mean where f takes a sum"),
+    (lambda g: 7 * g, "if f has an axis of size 7, perhaps a sum for a mean"),
     (lambda g: g.T.reshape(g.shape), "transposed"),
     (lambda g: g.T, "misshapen: the gradient has shape (4, 12), not (12, 4) (transposed)"),
     (lambda g: g * (1 - GATE), "only rows 4:8 (block 2 of 3) are wrong: all zeros"),

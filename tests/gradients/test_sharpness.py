@@ -69,7 +69,7 @@ def test_each_entry_of_a_leaf_with_mixed_scales_is_checked(entry):
     x, factors = np.array([1e-9, 1.0, 1e9]), 1 + 1e-7 * np.eye(3)[entry]
     assert gradcheck(lambda x: np.log(x).sum(), (x,), grad=lambda x: 1 / x).ok
     report = gradcheck(lambda x: np.log(x).sum(), (x,), grad=lambda x: factors / x)
-    assert report.worst.index == (entry,)
+    assert report.worst.index == (entry,) and "kink" not in report.reason
 
 
 WRONG = {
