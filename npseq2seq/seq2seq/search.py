@@ -87,11 +87,11 @@ def beam_search(
     scores[:, 0] = 0
     growing = np.isfinite(scores)
     ids = np.full((B, K, 1), SOS)
-    states = np.repeat(memory.summary[:, None], K, axis=1)  # (B, K, H)
+    state = memory.summary  # a row for each growing hypothesis
     while growing.any():
         rows = _rows(memory, np.nonzero(growing)[0])
-        step = network.advance(net, rows, ids[growing][:, -1], states[growing])
-        states[growing] = step.state
+        step = network.advance(net, rows, ids[growing][:, -1], state)
+        row_of = np.cumsum(growing).reshape(B, K) - 1  # each growing hypothesis's row in `step`
         log_p, words = _likeliest(log_softmax(network.logits(net, step.features)), K)
 
         # Each growing hypothesis offers its W best continuations; a finished one offers itself.
@@ -104,8 +104,8 @@ def beam_search(
 
         scores, word = offers[sentence, parent, choice], offered[sentence, parent, choice]
         ids = np.concatenate([ids[sentence, parent], word[..., None]], axis=-1)  # −1: no word
-        states = states[sentence, parent]
         growing = (word >= 0) & (word != EOS) & (ids.shape[-1] <= limits[:, None])
+        state = step.state[row_of[sentence, parent][growing]]
     return [_ranked(ids[b, :, 1:], scores[b], length_penalty) for b in range(B)]
 
 
