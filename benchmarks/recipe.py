@@ -45,7 +45,6 @@ VARIANTS = {
     "dropout": CHOSEN,
     "feeding": replace(CHOSEN, decoder="feeding"),
     "min-count": replace(CHOSEN, min_count=2),
-    "batch-32": replace(CHOSEN, batch_size=32),
 }
 
 

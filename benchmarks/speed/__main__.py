@@ -1,6 +1,7 @@
 """Each contender runs in its own process, turn about, on the same number of threads."""
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -13,10 +14,15 @@ import tempfile
 import time
 from pathlib import Path
 
+import torch
+
+import npseq2seq as ns
 from benchmarks.speed import workloads
 
 CONTENDERS = ("ours", "peer")
-COURSE_STEPS = 200
+COURSE_STEPS = 192
+# Our first steps are quicker than later ones, since Adam skips rows that have no momentum yet.
+SETTLING_STEPS = 704
 SCALING_PAIRS = 640
 
 
@@ -46,6 +52,7 @@ class Bench:
         )
 
     def start_up(self, job):
+        compileall.compile_dir(Path(ns.__file__).parent, quiet=1)  # as pip has done for PyTorch
         commands = {
             "ours": ("npseq2seq", "translate", job["model"]),
             "peer": ("benchmarks.speed.peer", "translate", job["checkpoint"]),
@@ -61,10 +68,6 @@ class Bench:
 
 def translation_job(workload, folder):
     """One briefly trained model in both libraries' files, and 1,000 distinct sentences."""
-    import torch
-
-    import npseq2seq as ns
-
     pairs = [tuple(map(" ".join, pair)) for pair in workload["lexicon"] + workload["train"]]
     job = {"model": str(folder / "model.npz"), "checkpoint": str(folder / "model.pt")}
     model = ns.Translator.train(pairs, epochs=2, holdout=0, out=job["model"])
@@ -102,8 +105,9 @@ def show_targets(bench, workload):
     job = translation_job(workload, bench.folder)
     print("| Work | Ours | PyTorch | Ratio |\n|---|---|---|---|")
     show("One epoch, batch 64", epochs := bench.task("epoch", workload))
-    some = random.Random(0).choices(workload["train"], k=COURSE_STEPS)
-    show(f"{COURSE_STEPS} steps, batch 1", bench.task("course", workload | {"train": some}))
+    some = random.Random(0).choices(workload["train"], k=COURSE_STEPS + SETTLING_STEPS)
+    sample = {"train": some[:COURSE_STEPS], "before": some[COURSE_STEPS:]}
+    show(f"{COURSE_STEPS} steps, batch 1", bench.task("course", workload | sample))
     show("Greedy translation of 1,000 sentences", greedy := bench.task("greedy", job))
     show("Process start to one translation", bench.start_up(job))
     show("Peak memory of that epoch", epochs, "megabytes")

@@ -11,14 +11,18 @@ def training(job, settings):
     lexicon = [(tuple(source), tuple(target)) for source, target in job["lexicon"]]
     trainer = Trainer(lexicon, settings)
     model = trainer.model
-    pairs = [(model.source.encode(s), model.target.encode(t)) for s, t in job["train"]]
+    pairs, before = (
+        [(model.source.encode(s), model.target.encode(t)) for s, t in part]
+        for part in (job["train"], job.get("before", []))
+    )
 
-    def epoch(steps=None):
+    def epoch(pairs, steps=None):
         for batch in shuffled_batches(pairs, settings.batch_size, seed=(0,))[:steps]:
             trainer.step(batch)
 
-    epoch(WARM_UP_STEPS)
-    return epoch
+    epoch(before)
+    epoch(pairs, WARM_UP_STEPS)
+    return lambda: epoch(pairs)
 
 
 def greedy(job):

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from npseq2seq.arrays import Array
+from npseq2seq.fused.embedding import sum_by_id
 from npseq2seq.fused.linear import affine, sum_rows
 from npseq2seq.fused.packing import pack
 from npseq2seq.fused.primitive import Backward, hand_derived
@@ -35,18 +36,23 @@ def _blocks(stacked: Array) -> Array:
     return stacked.reshape(len(stacked), 3, -1).swapaxes(0, 1)
 
 
+def _sigmoid_in_place(u: Array, k: int = 1) -> Array:
+    """k σ(k u) = k / (1 + e⁻ᵏᵘ)"""
+    with np.errstate(over="ignore"):  # k / (1 + ∞) is the right 0
+        u *= -k
+        np.exp(u, out=u)
+    u += 1
+    return np.divide(k, u, out=u)
+
+
 def _step(a: Array, c: Array, h: Array) -> tuple[Array, _Kept]:
     """a and c (B, 3H), h (B, H) → h'"""
     a, c = _blocks(a), _blocks(c)
-    gates = np.add(a[:2], c[:2], order="C")
-    np.negative(gates, out=gates)
-    with np.errstate(over="ignore"):  # 1 / (1 + ∞) is the right 0
-        np.exp(gates, out=gates)
-    gates += 1
-    r, z = np.reciprocal(gates, out=gates)  # σ(u) = 1 / (1 + e⁻ᵘ)
+    r, z = _sigmoid_in_place(np.add(a[:2], c[:2], order="C"))  # σ(a + c)
     n = r * c[2]
     n += a[2]
-    np.tanh(n, out=n)  # n = tanh(a_n + r ⊙ c_n)
+    _sigmoid_in_place(n, 2)
+    n -= 1  # n = tanh(a_n + r ⊙ c_n), as tanh u = 2 σ(2u) − 1: NumPy's exp is the quicker
     change = h - n
     change *= z
     return n + change, _Kept(r, z, n, c[2], change)  # h' = n + z ⊙ (h − n)
@@ -97,38 +103,46 @@ def gru(
     *,
     lengths: Array,
     reverse: bool = False,
+    ids: Array | None = None,
 ) -> tuple[tuple[Array, Array], Backward]:
     """One layer in one direction.  x (B, S, I), h0 (B, H) → outputs (B, S, H), last state (B, H)
 
     Only the N real tokens are computed. Only c depends on the step before, so every other
     product is taken once, outside the loop, for all N together.
+
+    With `ids` (B, S), x is a table (V, I) and the inputs are x[ids]. Words repeat, so a is then
+    computed once for each distinct word, and da is summed for each.
     """
     order, places, steps = pack(lengths, reverse)
-    tokens = x[places]  # (N, I)
-    a = affine(tokens, W_i, b_i)  # (N, 3H)
+    used, word_of = (places, None) if ids is None else np.unique(ids[places], return_inverse=True)
+    inputs = x[used]  # (N, I), or a row for each word
+    a = affine(inputs, W_i, b_i)
     h = h0[order]
-    before = np.empty((len(tokens), h.shape[1]), h.dtype)  # the state that each token meets
+    before = np.empty((steps[-1].stop, h.shape[1]), h.dtype)  # the state that each token meets
     after = np.empty_like(before)
     kept = []
     for step in steps:
         live = step.stop - step.start
         before[step] = h[:live]
-        after[step], kept_now = _step(a[step], affine(before[step], W_h, b_h), before[step])
+        a_now = a[step if word_of is None else word_of[step]]
+        after[step], kept_now = _step(a_now, affine(before[step], W_h, b_h), before[step])
         h[:live] = after[step]
         kept.append(kept_now)
-    outputs = np.zeros((*x.shape[:2], h.shape[1]), h.dtype)
+    outputs = np.zeros((*(x if ids is None else ids).shape[:2], h.shape[1]), h.dtype)
     outputs[places] = after
     restore = np.argsort(order)
 
     def backward(upstream: tuple[Array, Array]) -> tuple[Array, ...]:
         doutputs, dh = upstream[0][places], upstream[1][order]
-        da, dc = np.empty((2, len(tokens), len(W_h)), h.dtype)
+        da, dc = np.empty((2, len(before), len(W_h)), h.dtype)
         for step, kept_now in zip(reversed(steps), reversed(kept), strict=True):
             live = step.stop - step.start
             dh_new = doutputs[step] + dh[:live]  # h_j is an output, and feeds step j + 1
             dh[:live] = _step_backward(dh_new, kept_now, W_h, da[step], dc[step])
+        if word_of is not None:
+            da = sum_by_id(da, word_of, len(inputs))
         dx = np.zeros(x.shape, x.dtype)
-        dx[places] = da @ W_i  # dx = W_iᵀ da
-        return dx, dh[restore], *_weight_gradients(tokens, before, da, dc)
+        dx[used] = da @ W_i  # dx = W_iᵀ da
+        return dx, dh[restore], *_weight_gradients(inputs, before, da, dc)
 
     return (outputs, h[restore]), backward

@@ -1,6 +1,6 @@
 """The encoder: it reads the source sentence into what the decoder may look at."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import autograd.numpy as np
@@ -24,10 +24,19 @@ class Memory(NamedTuple):
 
 def run_encoder(ops: Operators, p: Layers, source: Array, lengths: Array) -> Memory:
     """h_0 = 0 and h_j = GRU(E_s[x_j], h_{j−1}).  source (B, S)"""
-    e = ops.dropout(ops.embedding(p["embedding"]["weight"], source))  # (B, S, H)
-    h0 = np.zeros((len(source), p["gru"]["weight_hh"].shape[1]), e.dtype)
-    h, C = ops.gru(p["gru"], e, h0, lengths, False)  # (B, S, H), (B, H)
+    E = p["embedding"]["weight"]
+    gru = _reader(ops, E, source)
+    h0 = np.zeros((len(source), p["gru"]["weight_hh"].shape[1]), E.dtype)
+    h, C = gru(p["gru"], h0, lengths, False)  # (B, S, H), (B, H)
     if "gru_reverse" in p:  # bidirectional: a second GRU reads right to left, and the two add up
-        h_reverse, C_reverse = ops.gru(p["gru_reverse"], e, h0, lengths, True)
+        h_reverse, C_reverse = gru(p["gru_reverse"], h0, lengths, True)
         h, C = h + h_reverse, C + C_reverse
     return Memory(keys=h, values=h, mask=real_positions(lengths, source.shape[1]), summary=C)
+
+
+def _reader(ops: Operators, E: Array, source: Array) -> Callable[..., tuple[Array, Array]]:
+    """`ops.gru` with the source's embeddings as its input."""
+    if both_at_once := ops.gru_of_words:
+        return lambda layer, *rest: both_at_once(layer, E, source, *rest)
+    e = ops.dropout(ops.embedding(E, source))  # (B, S, H)
+    return lambda layer, *rest: ops.gru(layer, e, *rest)

@@ -35,6 +35,8 @@ class Operators:
     unstack: Callable[[Array], list[Array]]  # (B, T, H) → T arrays (B, H)
     output_loss: Callable[..., Array]  # layer, features, target, real, smoothing
     whole_sequences: bool = False  # prefer a decoder's all-steps-at-once form, where it has one
+    # embedding and gru as one, where that is faster: layer, table, ids, h0, lengths, reverse
+    gru_of_words: Callable[..., tuple[Array, Array]] | None = None
     dropout: Callable[[Array], Array] = lambda x: x
 
 
@@ -71,6 +73,9 @@ FUSED = Operators(
         features, layer["weight"], layer["bias"], *targets
     ),
     whole_sequences=True,
+    gru_of_words=lambda layer, table, ids, h0, lengths, reverse: fused_gru.gru(
+        table, h0, *(layer[name] for name in STACKED), lengths=lengths, reverse=reverse, ids=ids
+    ),
 )
 
 
@@ -81,4 +86,5 @@ def with_dropout(operators: Operators, rate: float, rng: "np.random.Generator") 
         kept = rng.random(x.shape, dtype=np.float32) >= rate
         return x * (kept * x.dtype.type(1 / (1 - rate)))
 
-    return replace(operators, dropout=dropout) if rate else operators
+    # Dropout gives each occurrence of a word its own embedding, so they can share no work.
+    return replace(operators, dropout=dropout, gru_of_words=None) if rate else operators

@@ -33,6 +33,7 @@ def shuffled_batches(pairs: Sequence[IdPair], size: int, seed: Sequence[int]) ->
     shuffled = [pairs[i] for i in rng.permutation(len(pairs))]
     batches = []
     for start in range(0, len(pairs), _POOL * size):
-        pool = sorted(shuffled[start : start + _POOL * size], key=lambda pair: len(pair[1]))
+        pool = shuffled[start : start + _POOL * size]
+        pool.sort(key=lambda pair: (len(pair[1]), len(pair[0])))
         batches += [pool[i : i + size] for i in range(0, len(pool), size)]
     return [batches[i] for i in rng.permutation(len(batches))]

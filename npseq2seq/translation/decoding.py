@@ -18,7 +18,7 @@ from npseq2seq.translation.vocabulary import UNKNOWN_WORD, UnknownWordWarning
 
 LENGTH_PENALTY = 1.0  # a beam's hypotheses are ranked by their mean log-probability
 _BATCH_ROWS = 512  # hypotheses searched together
-_BATCH_TOKENS = 16_384  # and their source tokens, which bounds memory for long sentences
+_BATCH_TOKENS = 2048  # source tokens encoded together, so that the work stays in cache
 
 
 def read_sentence(model: Model, sentence: str) -> tuple[str, ...]:
@@ -83,8 +83,8 @@ def _batches(rows: list[tuple[int, ...]], beam: int) -> Iterator[list[tuple[int,
     """Cut rows that are sorted by length into batches of bounded size."""
     batch: list[tuple[int, ...]] = []
     for row in rows:
-        hypotheses = (len(batch) + 1) * beam
-        if batch and (hypotheses > _BATCH_ROWS or hypotheses * len(row) > _BATCH_TOKENS):
+        size = len(batch) + 1
+        if batch and (size * beam > _BATCH_ROWS or size * len(row) > _BATCH_TOKENS):
             yield batch
             batch = []
         batch.append(row)

@@ -77,6 +77,18 @@ def test_huge_inputs_do_not_overflow(name):
     assert_close(call(FUSED, *arrays), call(REFERENCE, *arrays))
 
 
+@given(seeds, sizes, sizes, st.booleans())
+def test_projecting_each_word_once_equals_embedding_then_gru(seed, B, S, reverse):
+    _, (gates, _, h0) = case("gru", seed, B, S)
+    rng = np.random.default_rng(seed)
+    table, ids = rng.normal(size=(4, 2)), rng.integers(0, 4, (B, S))
+    rest = (rng.integers(1, S + 1, B), reverse)
+    assert_close(
+        pull_back(lambda w, E, h: FUSED.gru_of_words(w, E, ids, h, *rest)[0], (gates, table, h0)),
+        pull_back(lambda w, E, h: REFERENCE.gru(w, E[ids], h, *rest)[0], (gates, table, h0)),
+    )
+
+
 def test_the_output_layer_is_right_across_its_blocks():
     call, arrays = case("output_loss", seed=0, B=9, S=6, V=9000)
     assert_close(

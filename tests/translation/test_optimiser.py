@@ -31,7 +31,7 @@ def test_five_training_steps_agree_with_pytorch(decoder, fused, clip, tied):
     assert_close(params, arrays_of(model))
 
 
-def test_an_array_of_many_blocks_past_a_flush():
+def test_an_array_of_many_blocks_past_a_period():
     rng = np.random.default_rng(0)
     params = {"w": rng.normal(size=(140, 1000))}
     weight = leaf(params["w"])
@@ -43,6 +43,19 @@ def test_an_array_of_many_blocks_past_a_flush():
     for step in range(70):
         weight.grad = torch.tensor(g * np.cos(step))
         ours.update({"w": Gradient(weight.grad.numpy())}, 0.01)
+        theirs.step()
+    assert_close(params["w"], weight)
+
+
+def test_rows_with_no_gradient_move_as_in_dense_adam():
+    rng = np.random.default_rng(0)
+    params = {"w": rng.normal(size=(120, 3))}
+    weight = leaf(params["w"])
+    ours, theirs = Adam(params), torch.optim.Adam([weight], lr=0.01)
+    for _ in range(150):  # few rows have momentum at first, and most at the end
+        row, g = rng.integers(120, size=1), rng.normal(size=(1, 3))
+        ours.update({"w": Gradient(g, row)}, 0.01)
+        weight.grad = torch.zeros_like(weight).index_add(0, torch.tensor(row), torch.tensor(g))
         theirs.step()
     assert_close(params["w"], weight)
 
