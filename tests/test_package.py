@@ -1,0 +1,63 @@
+"""The package as it is installed: its public names, its imports, and the demo from a wheel."""
+
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import autograd
+import numpy
+
+import npseq2seq as ns
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*words, **options):
+    done = subprocess.run(
+        [sys.executable, *words], capture_output=True, encoding="utf-8", **options
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_every_public_name_is_there_and_in_the_reference():
+    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    members = [name for name in vars(ns.Translator) if not name.startswith("_")]
+    for owner in (ns, ns.seq2seq, ns.oracle, ns.gradients, ns.Translator):
+        for name in getattr(owner, "__all__", members):
+            assert hasattr(owner, name) and re.search(rf"[`.]{name}\b", reference), name
+
+
+def test_the_public_names_import_only_numpy_and_autograd():
+    script = """
+import sys, autograd.numpy, numpy.random
+before = set(sys.modules)
+import npseq2seq as ns
+[getattr(ns, name) for name in ns.__all__]
+print(*{name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)
+"""
+    assert set(python("-c", script).split()) - {"numpy", "autograd"} == {"npseq2seq"}
+
+
+def test_the_demo_runs_from_a_wheel_with_nothing_but_numpy_and_autograd(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "npseq2seq", source / "npseq2seq")
+    for name in ("setup.cfg", "pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, source)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(site)
+
+    def files(package):
+        found = (path for path in package.rglob("*.*") if path.suffix != ".pyc")
+        return {path.relative_to(package) for path in found}
+
+    assert files(site / "npseq2seq") == files(ROOT / "npseq2seq")
+    for package in (numpy, autograd):
+        folder = Path(package.__file__).parent
+        (site / folder.name).symlink_to(folder)
+    output = python("-S", "-m", "npseq2seq", "demo", cwd=site)  # -S: no other installed package
+    assert "synthetic" in output and "<eos>" in output and "npseq2seq train" in output
+    assert int(re.search(r"dot +(\d+) ", output)[1]) > 120  # of 200 unseen sentences
