@@ -16,10 +16,10 @@ from npseq2seq.errors import InputError
 FilePath: TypeAlias = str | os.PathLike[str]
 
 
-def _draft_of(path: str) -> str:
+def _draft_of(path: str, suffix: str = "partial") -> str:
     """Where `path` is written first. The name is fixed, so a killed writer leaves one at most."""
     folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name}.partial")
+    return os.path.join(folder, f".{name}.{suffix}")
 
 
 def _create(draft: str) -> IO[bytes]:
@@ -39,7 +39,7 @@ def check_writable(path: FilePath) -> None:
         raise InputError(f"cannot write {path}: it names a folder, not a file")
     if _is_stream(path):
         return
-    draft = _draft_of(os.path.realpath(path))
+    draft = _draft_of(os.path.realpath(path), "probing")  # another run may be writing its draft
     if not os.path.isdir(os.path.dirname(draft)):
         raise InputError(f"cannot write {path}: its folder does not exist")
     try:
