@@ -16,7 +16,11 @@ measured = json.loads(Path(__file__).with_suffix(".json").read_text())
 with picture("docs/figures/context_length.svg", (6.4, 3.8)) as figure:
     axes = figure.subplots()
     for name, (colour, marker, line) in STYLES.items():
-        axes.plot(measured["bands"], measured["exact"][name], line, c=colour, marker=marker, label=name)
-    axes.set(xlabel="source tokens (synthetic sentences)", ylabel="exactly right, %", ylim=(-4, 104))
+        axes.plot(
+            measured["bands"], measured["exact"][name], line, c=colour, marker=marker, label=name
+        )
+    axes.set(
+        xlabel="source tokens (synthetic sentences)", ylabel="exactly right, %", ylim=(-4, 104)
+    )
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
