@@ -41,11 +41,11 @@ def assert_same_run(a, b):
 
 def test_a_model_learns_to_translate_sentences_that_it_has_not_seen():
     translator = train(
-        ns.synthetic_pairs(1200), decoder="luong", hidden=48, epochs=12, batch_size=32,
-        learning_rate=0.01, decay=0.5, embedding_scale=0.3,
+        ns.synthetic_pairs(2400), decoder="luong", hidden=48, epochs=10, batch_size=32,
+        learning_rate=0.015, decay=0.5, embedding_scale=0.5,
     )  # fmt: skip
     scores = translator.evaluate(beam=2)
-    assert (scores["sentences"], scores["seen_in_training"]) == (120, 0)
+    assert (scores["sentences"], scores["seen_in_training"]) == (240, 0)
     assert scores["exact"] > 70
     assert {array.dtype for array in translator.params.values()} == {np.dtype("float32")}
 
