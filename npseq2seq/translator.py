@@ -129,9 +129,8 @@ class Translator:
             normalisation=self._model.settings.normalisation,
             max_length=decoding.MAX_SENTENCE_TOKENS,
         )
-        for note in corpus.notes():
-            if note.startswith("skipped"):
-                warnings.warn(note, stacklevel=2)
+        for note in corpus.skipped_notes():
+            warnings.warn(note, stacklevel=2)
         return evaluate(self._model, corpus.pairs, beam)
 
     def explain(self, sentence: str) -> Trace:

@@ -1,8 +1,8 @@
 """npseq2seq export MODEL --out FILE: the weights and vocabularies, for PyTorch."""
 
 import argparse
-import sys
 
+from npseq2seq.cli.console import note
 from npseq2seq.cli.out_flags import add_out_flags, check_out
 from npseq2seq.translation import checkpoint
 from npseq2seq.translation.export import export
@@ -16,5 +16,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     check_out(args, args.model)
     export(checkpoint.load(args.model), args.out)
-    print(f"wrote {args.out}", file=sys.stderr)
+    note(f"wrote {args.out}")
     return 0

@@ -8,8 +8,8 @@ from npseq2seq import seq2seq
 from npseq2seq.arrays import Array, Params
 from npseq2seq.errors import InputError
 from npseq2seq.gradients import gradcheck
+from npseq2seq.seq2seq import EOS
 
-EOS = 1
 MOST_NUMBERS = 50_000_000  # in the parameters, or in one layer's activations
 
 # Flag, default, least value and meaning. The defaults all differ, so swapped axes cannot fit.

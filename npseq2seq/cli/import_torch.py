@@ -1,8 +1,8 @@
 """npseq2seq import-torch ENCODER DECODER --pairs PAIRS --out MODEL."""
 
 import argparse
-import sys
 
+from npseq2seq.cli.console import note
 from npseq2seq.cli.corpus_flags import add_corpus_flags, read_corpus
 from npseq2seq.cli.out_flags import add_out_flags, check_out
 from npseq2seq.seq2seq import DECODERS
@@ -53,8 +53,8 @@ def run(args: argparse.Namespace) -> int:
         normalisation=args.normalisation,
         course_pairs=args.course_pairs,
         output_limit=args.output_limit,
-        report=lambda line: print(line, file=sys.stderr),
+        report=note,
     )
     checkpoint.save(args.out, model)
-    print(f"wrote {args.out}", file=sys.stderr)
+    note(f"wrote {args.out}")
     return 0

@@ -2,8 +2,8 @@
 
 import argparse
 import json
-import sys
 
+from npseq2seq.cli.console import note
 from npseq2seq.cli.corpus_flags import add_corpus_flags, read_corpus
 from npseq2seq.translation.corpus import prepare
 from npseq2seq.translation.corpus.limits import DEFAULT_MAX_LENGTH
@@ -53,6 +53,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         source, target = map(" ".join, corpus.pairs[0])
         print(REPORT.format(**corpus.counts(), source=source, target=target), flush=True)
-    for note in corpus.notes():
-        print(note, file=sys.stderr)
+    for line in corpus.notes():
+        note(line)
     return 0

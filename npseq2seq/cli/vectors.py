@@ -1,9 +1,9 @@
 """npseq2seq vectors: write test vectors for a port of an operator."""
 
 import argparse
-import sys
 from typing import Any
 
+from npseq2seq.cli.console import note
 from npseq2seq.errors import InputError
 from npseq2seq.oracle import write_vectors
 from npseq2seq.oracle.precision import PRECISIONS
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
     count = write_vectors(
         args.operator, args.out, dtype=args.dtype, sizes=sizes, seed=args.seed, **options
     )
-    print(f"wrote {count} cases of {args.operator} in {args.dtype} to {args.out}", file=sys.stderr)
+    note(f"wrote {count} cases of {args.operator} in {args.dtype} to {args.out}")
     return 0
 
 

@@ -29,7 +29,7 @@ def read_sentence(model: Model, sentence: str) -> tuple[str, ...]:
         raise InputError(
             f"a sentence has {len(sentence):,} characters; the limit is {MAX_LINE_CHARACTERS:,}"
         )
-    tokens = tokenize(sentence, model.settings.normalisation) if sentence.strip() else ()
+    tokens = tokenize(sentence, model.settings.normalisation)
     if len(tokens) > MAX_SENTENCE_TOKENS:
         raise InputError(
             f"a sentence has {len(tokens):,} tokens; the limit is {MAX_SENTENCE_TOKENS:,}"

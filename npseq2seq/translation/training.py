@@ -49,8 +49,9 @@ def train(
         max_length=settings.max_length,
         course_pairs=settings.course_pairs,
     )
+    skipped = corpus.skipped_notes()
     for note in corpus.notes():
-        (report_skipped if note.startswith("skipped") else report)(note)
+        (report_skipped if note in skipped else report)(note)
     trainer = Trainer(corpus.pairs, settings)
     report(_describe_run(trainer))
     if saved:

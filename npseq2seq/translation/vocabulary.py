@@ -8,9 +8,9 @@ from functools import cached_property
 from itertools import chain, takewhile
 
 from npseq2seq.errors import InputError
+from npseq2seq.seq2seq import EOS
 from npseq2seq.translation.text import teaching_form
 
-SOS, EOS = 0, 1
 # No normalisation leaves < or > inside a token, so these are nobody's words.
 SOS_WORD, EOS_WORD, UNKNOWN_WORD = RESERVED = ("<sos>", "<eos>", "<unk>")
 

@@ -46,11 +46,15 @@ class Corpus:
 
     def notes(self) -> list[str]:
         """Lines for the user: what was left out, how many, why, and where."""
-        notes = self.remarks + describe_skipped(self.skipped, self.unit)
+        notes = self.remarks + self.skipped_notes()
         if self.repeated:
             count = count_of(len(self.repeated), "repeated pair")
             notes.append(f"removed {count}: {first_of(self.repeated, self.unit)}")
         return notes
+
+    def skipped_notes(self) -> list[str]:
+        """Those of `notes` that count lines which could not be used."""
+        return describe_skipped(self.skipped, self.unit)
 
     def counts(self) -> dict[str, Any]:
         """What `inspect --json` prints. A vocabulary's rows are its words, SOS and EOS."""
